@@ -94,6 +94,9 @@ func readHeader(text []byte) (h header, body []byte, err error) {
 
 // parseHeader takes a line that names at least two columns for the header.
 func parseHeader(line []byte) (h header, found bool, err error) {
+	if bytes.HasPrefix(line, []byte("# ")) {
+		return h, false, nil
+	}
 	for _, separator := range separators {
 		names, err := newTable(bytes.ToLower(line), separator).Read()
 		if err != nil {
@@ -138,6 +141,15 @@ func (h *header) locate(names []string) error {
 	return nil
 }
 
+// rows reads the text below the header.
+func (h *header) rows(body []byte) *csv.Reader {
+	table := newTable(body, h.separator)
+	if h.positions[opColumn] == 0 { // any other column's value might begin with #
+		table.Comment = '#'
+	}
+	return table
+}
+
 // pick takes the columns that carry meaning out of a record.
 func (h *header) pick(record []string) (r row, err error) {
 	if len(record) > h.width && !blank(record[h.width:]) {
@@ -161,7 +173,6 @@ func blank(record []string) bool {
 func newTable(text []byte, separator rune) *csv.Reader {
 	table := csv.NewReader(bytes.NewReader(text))
 	table.Comma = separator
-	table.Comment = '#'
 	table.FieldsPerRecord = -1
 	table.ReuseRecord = true
 	table.TrimLeadingSpace = separator != '\t' // which would swallow empty values

@@ -48,7 +48,7 @@ func Read(r io.Reader) (*Trace, error) {
 		live:    map[string]Event{},
 		streams: map[string]int32{},
 	}
-	if err := p.parse(newTable(body, h.separator)); err != nil {
+	if err := p.parse(h.rows(body)); err != nil {
 		return nil, err
 	}
 	if len(p.trace.Events) == 0 {
@@ -177,8 +177,9 @@ func (p *parser) stream(name string) (int32, error) {
 }
 
 // parseBytes takes digits only: 1.024 and 1,024 depend on the locale, and 1.5E+9 has lost digits.
+// The exception is 1024.0, which data frames write in a column that has gaps.
 func parseBytes(value string) (int, error) {
-	bytes, err := strconv.Atoi(value)
+	bytes, err := strconv.Atoi(strings.TrimSuffix(value, ".0"))
 	switch {
 	case bytes < 0:
 		return 0, fmt.Errorf("the size %.40q is negative", value)

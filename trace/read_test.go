@@ -93,7 +93,7 @@ func savedForms(t testing.TB) map[string]string {
 		"version":           "# gpupool trace 1\n" + clean,
 		"free without size": replace("free,1,100", "free,1,"),
 		"other columns": "note,stream,bytes,op,id\n" +
-			"a,0,100,alloc,1\nb,5,0,alloc,2\n,5,50,alloc,3\n,0,100,free,1\n,0,20,alloc,1\n",
+			"a,0,100.0,alloc,1\n#2,5,0,alloc,2\n,5,50,alloc,3\n,0,100,free,1\n,0,20,alloc,1\n",
 		"RMM log": "Thread,Time,Action,Pointer,Size,Stream\n" +
 			"9,10:00:00.01,allocate,0x7f00,100,0x0\n9,10:00:00.02,allocate,0x7f10,0,0x55\n" +
 			"9,10:00:00.03,allocate failure,(nil),999,0x55\n9,10:00:00.04,allocate,0x7f20,50,0x55\n" +
