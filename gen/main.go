@@ -15,12 +15,14 @@ import (
 	"github.com/gpupool/gpupool/gen/cabi"
 	"github.com/gpupool/gpupool/gen/emit"
 	"github.com/gpupool/gpupool/gen/model"
+	"github.com/gpupool/gpupool/gen/python"
 )
 
 var emitters = []emit.Emitter{
 	cabi.Header,
 	cabi.Entries,
 	cabi.Exports,
+	python.Emit,
 }
 
 func main() {

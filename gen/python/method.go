@@ -1,0 +1,175 @@
+package python
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/gpupool/gpupool/gen/emit"
+	"github.com/gpupool/gpupool/gen/model"
+)
+
+type param struct{ name, hint, preset string }
+
+// method writes a function, a method, a property or a constructor.
+func (f file) method(call *model.Func) {
+	params, args := signature(call)
+	declared := declare(params)
+	name := methodName(call)
+	result := returns(emit.Map(call.Outputs(), func(v *model.Value) string { return hint(v.Type, false) }))
+	if constructed(call) != nil {
+		name, result = "__init__", "None"
+	}
+	if call.Owner != nil || constructed(call) != nil {
+		declared = slices.Insert(declared, 0, "self")
+	}
+	if call.Property {
+		f.Line("@property")
+	}
+	f.List("def "+name+"(", declared, ",", ") -> "+result+":")
+	f.Indent(func() {
+		f.docstring(methodDoc(call))
+		f.body(call, args)
+	})
+}
+
+// signature returns the public parameters, and the arguments that they make for the low-level call.
+// Options become parameters of their own, and a slice that the call fills is returned instead.
+func signature(call *model.Func) (params []param, args []string) {
+	if call.Receiver != nil {
+		args = append(args, "self")
+	}
+	for _, v := range call.Params {
+		name := ident(v.Name)
+		switch t := v.Type; {
+		case v.SameLen != nil:
+			args = append(args, "len("+ident(v.SameLen.Name)+")")
+		case isCount(v):
+			params, args = append(params, param{name: name, hint: "int"}), append(args, name)
+		case t.Kind == model.StructKind && t.Struct.Layout == model.Options:
+			var fields []string
+			for _, field := range t.Struct.Fields {
+				p, arg := optional(ident(field.Name), field.Type)
+				params, fields = append(params, p), append(fields, arg)
+			}
+			args = append(args, tuple(fields))
+		case defaults[v.Name] != "":
+			params, args = append(params, param{name, hint(t, true), defaults[v.Name]}), append(args, name)
+		case v.Optional || t.Kind == model.Duration:
+			p, arg := optional(name, t)
+			params, args = append(params, p), append(args, arg)
+		default:
+			params, args = append(params, param{name: name, hint: hint(t, true)}), append(args, lower(t, name, name))
+		}
+	}
+	return params, args
+}
+
+// optional returns a parameter whose default stands for the zero value, and its argument.
+func optional(name string, t model.Type) (param, string) {
+	p, arg := param{name, hint(t, true) + " | None", "None"}, lower(t, name, name)
+	zero := "0"
+	switch t.Kind {
+	case model.Bool:
+		return param{name, "bool", "False"}, arg
+	case model.Duration:
+		return param{name, hint(t, true), "None"}, arg
+	case model.HandleKind, model.AnyHandle, model.CallbackKind:
+		return p, arg
+	case model.String:
+		zero = `""`
+	case model.StructKind:
+		return param{name: name, hint: hint(t, true)}, arg
+	case model.Slice:
+		zero = `b""`
+	}
+	return p, zero + " if " + name + " is None else " + arg
+}
+
+// declare spells the parameters. Only those after the last required one can have a default.
+func declare(params []param) []string {
+	declared := make([]string, len(params))
+	trailing := true
+	for i, p := range slices.Backward(params) {
+		declared[i] = p.name + ": " + p.hint
+		if trailing = trailing && p.preset != ""; trailing {
+			declared[i] += " = " + p.preset
+		}
+	}
+	return declared
+}
+
+func methodDoc(call *model.Func) model.Doc {
+	doc := slices.Clone(call.Doc)
+	for _, v := range call.Params {
+		switch t := v.Type; {
+		case t.Kind == model.Duration:
+			doc = doc.Note("`" + ident(v.Name) + "` is in seconds; None means forever.")
+		case t.Kind == model.StructKind && t.Struct.Layout == model.Options:
+			for _, field := range t.Struct.Fields {
+				if len(field.Doc) > 0 {
+					label := model.Span{Text: "`" + ident(field.Name) + "`: "}
+					doc = append(doc, model.Block{Kind: model.Item, Spans: append([]model.Span{label}, field.Doc[0].Spans...)})
+				}
+			}
+		}
+	}
+	if call.Blocking {
+		doc = doc.Note("May block, without holding the GIL.")
+	}
+	return doc
+}
+
+func (f file) body(call *model.Func, args []string) {
+	invoke := func(before string) { f.List(before+"_calls."+callName(call)+"(", args, ",", ")") }
+	if constructed(call) != nil {
+		invoke("self._handle = ")
+		f.Line("self._owned = True")
+		return
+	}
+
+	outputs := call.Outputs()
+	var locals, raised, ended, parents []string
+	for _, v := range call.Inputs() {
+		name := ident(v.Name)
+		if v == call.Receiver {
+			name = "self"
+		}
+		// What a consumed handle kept alive, its successors need too.
+		if v.Parent || v.Consumed && len(outputs) > 0 {
+			parents = append(parents, name)
+		}
+		switch {
+		case v.Consumed && len(outputs) > 0:
+			ended = append(ended, name+"._owned = False")
+		case v.Consumed || v == call.Receiver && call.Destructor:
+			ended = append(ended, name+"._owned, "+name+"._parents = False, ()")
+		}
+	}
+	for _, v := range outputs {
+		ownership := ""
+		if len(parents) > 0 {
+			ownership = ", " + tuple(parents)
+		}
+		h := cmp.Or(v.Type.Elem, &v.Type).Handle
+		if h != nil && (call.Borrowed || h.HoldsCallback || h.Destructor == nil) {
+			ownership += ", owned=False"
+		}
+		locals = append(locals, "c_"+v.C)
+		raised = append(raised, raise(v.Type, "c_"+v.C, ownership))
+	}
+
+	switch {
+	case len(outputs) == 0:
+		invoke("")
+	case slices.Equal(locals, raised) && len(ended) == 0:
+		invoke("return ")
+		return
+	default:
+		invoke(strings.Join(locals, ", ") + " = ")
+	}
+	for _, line := range ended {
+		f.Line("%s", line)
+	}
+	f.returning(raised)
+}

@@ -1,0 +1,113 @@
+"""Finds and loads libgpupool.so.
+
+That waits for the first call: a child forked after loading cannot use the library, but one forked
+before can.
+"""
+
+import atexit
+import ctypes as ct
+import gc
+import importlib
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from ._errors import OUT_OF_MEMORY, Error, from_status
+
+_REMEDY = (
+    "Reinstall the gpupool package, or run `make lib` in its source tree and set "
+    "GPUPOOL_LIBRARY to build/libgpupool.so."
+)
+
+
+class LibraryError(Error, OSError):
+    """libgpupool.so is missing, or does not match this package."""
+
+
+class Library:
+    """The C library. Its arguments must be ctypes values, which carry their own types."""
+
+    def __init__(self, abi_version: int, fingerprint: str, calls: dict[str, Any]) -> None:
+        self._abi_version = abi_version
+        self._fingerprint = fingerprint
+        self._calls = calls
+        self._lock = threading.RLock()
+        self._dll: ct.CDLL | None = None
+
+    def call(self, symbol: str, *args: object) -> None:
+        if status := self._function(symbol)(*args):
+            raise self.error(status)
+
+    def call_or_collect(self, symbol: str, *args: object) -> None:
+        """Tries once more on running out of memory, in case garbage was holding it."""
+        status = self._function(symbol)(*args)
+        if status == OUT_OF_MEMORY:
+            gc.collect()
+            self.call(symbol, *args)
+        elif status:
+            raise self.error(status)
+
+    def call_void(self, symbol: str, *args: object) -> None:
+        self._function(symbol)(*args)
+
+    def error(self, status: int) -> Error:
+        return from_status(status, self._function("gpupool_last_error")().decode(errors="replace"))
+
+    def take_string(self, address: int | None) -> str:
+        text = ct.string_at(address or 0).decode(errors="replace")
+        self.call_void("gpupool_string_free", ct.c_void_p(address))
+        return text
+
+    def _function(self, symbol: str) -> Any:
+        dll = self._dll or self._load()
+        try:
+            return getattr(dll, symbol)
+        except AttributeError:
+            message = f"{dll._name} is older than this package: it lacks {symbol}. {_REMEDY}"
+            raise LibraryError(message) from None
+
+    def _load(self) -> ct.CDLL:
+        with self._lock:
+            if self._dll is None:
+                dll = self._open()
+                dll.gpupool_last_error.restype = ct.c_char_p
+                self._calls.update(self._native_calls(dll))
+                # The library's own exit handler is too late: no callback may reach an
+                # interpreter that is finalizing.
+                atexit.register(dll.gpupool_quiesce)
+                self._dll = dll
+            return self._dll
+
+    def _open(self) -> ct.CDLL:
+        path = os.environ.get("GPUPOOL_LIBRARY") or str(Path(__file__).with_name("libgpupool.so"))
+        try:
+            dll = ct.CDLL(path)
+            version = dll.gpupool_abi_version()
+        except (OSError, AttributeError) as cause:
+            raise LibraryError(f"Cannot load the gpupool library ({cause}). {_REMEDY}") from None
+        if version != self._abi_version:
+            raise LibraryError(
+                f"{path} has ABI version {version}, but this package needs version "
+                f"{self._abi_version}. {_REMEDY}"
+            )
+        return dll
+
+    def _native_calls(self, dll: ct.CDLL) -> dict[str, Any]:
+        choice = os.environ.get("GPUPOOL_BINDING", "")
+        if choice not in ("", "ctypes", "native"):
+            raise LibraryError(f"GPUPOOL_BINDING is {choice!r}: it must be ctypes or native.")
+        if choice == "ctypes":
+            return {}
+        try:
+            native = importlib.import_module("gpupool._native")
+        except ImportError:
+            native = None
+        if native and self._fingerprint == native.FINGERPRINT:
+            return dict(native.bind(dll._handle))
+        if choice == "native":
+            raise LibraryError(
+                "GPUPOOL_BINDING is native, but that module is missing or stale: "
+                "run python/native/build.sh."
+            )
+        return {}
