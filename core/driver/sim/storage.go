@@ -1,0 +1,89 @@
+package sim
+
+import (
+	"bytes"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// poison fills new pages, so that nothing can count on zeros.
+const poison = 0xDB
+
+// storage is physical memory: a page, or a pinned allocation.
+type storage struct {
+	bytes   uint64
+	data    []byte // a page has none until it is touched
+	pinned  bool
+	ordinal int
+	refs    int // a page's handle and its mappings
+	// history holds the accesses that later ones may yet race with.
+	history []access
+}
+
+func (st *storage) freePinned() error {
+	data := st.data
+	st.data = nil
+	return unix.Munmap(data)
+}
+
+// piece is the part of a range that lies in one region.
+type piece struct {
+	span   // offsets in the region
+	region *region
+}
+
+func (p piece) view() []byte {
+	st := p.region.storage
+	if st.data == nil {
+		st.data = bytes.Repeat([]byte{poison}, int(st.bytes))
+	}
+	return st.data[p.addr:p.end()]
+}
+
+// pieces is a range of addresses, translated.
+type pieces []piece
+
+// translate fails unless the span lies in mapped pages, or in a single pinned allocation.
+func (m *Machine) translate(s span) (pieces, error) {
+	var found pieces
+	for rest, i := s, m.search(s.addr); rest.bytes > 0; i++ {
+		if i == len(m.regions) || m.regions[i].addr > rest.addr {
+			return nil, m.report(Unmapped, "%#x, among %v", rest.addr, s)
+		}
+		r := m.regions[i]
+		if r.storage.pinned && !r.contains(s) {
+			return nil, m.report(Unmapped, "%v run past the pinned %v", s, r.span)
+		}
+		taken := min(rest.bytes, r.end()-rest.addr)
+		found = append(found, piece{span{rest.addr - r.addr, taken}, r})
+		rest = span{rest.addr + taken, rest.bytes - taken}
+	}
+	return found, nil
+}
+
+func (ps pieces) overlap(others pieces) bool {
+	return slices.ContainsFunc(ps, func(p piece) bool {
+		return slices.ContainsFunc(others, func(o piece) bool {
+			return p.region.storage == o.region.storage && p.overlaps(o.span)
+		})
+	})
+}
+
+// load returns the contents in one slice, which is the memory itself if it lies in one piece.
+func (ps pieces) load() []byte {
+	if len(ps) == 1 {
+		return ps[0].view()
+	}
+	views := make([][]byte, len(ps))
+	for i, p := range ps {
+		views[i] = p.view()
+	}
+	return bytes.Join(views, nil)
+}
+
+func (ps pieces) store(data []byte) {
+	for _, p := range ps {
+		data = data[copy(p.view(), data):]
+	}
+}
