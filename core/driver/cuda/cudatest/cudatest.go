@@ -5,7 +5,9 @@ package cudatest
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"unsafe"
@@ -17,11 +19,12 @@ import (
 	"github.com/gpupool/gpupool/core/driver/cuda"
 )
 
-// Require skips the test on a machine without a GPU, and fails it if the driver is broken.
+// Require skips the test on a machine without a GPU, unless GPUPOOL_TEST_DEVICE asks for one. It
+// fails the test if the driver is broken.
 func Require(t testing.TB) {
 	t.Helper()
 	_, err := cuda.Count()
-	if errors.Is(err, driver.ErrNoDevice) {
+	if errors.Is(err, driver.ErrNoDevice) && !strings.HasPrefix(os.Getenv("GPUPOOL_TEST_DEVICE"), "cuda") {
 		t.Skipf("this test needs a GPU: %v", err)
 	}
 	require.NoError(t, err)

@@ -1,0 +1,72 @@
+package cuda_test
+
+import (
+	_ "embed"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/driver/cuda"
+)
+
+//go:embed testdata/fake_libcuda.c
+var fakeSource string
+
+// buildFake returns the setting under which a process finds the fake library.
+func buildFake(t *testing.T) string {
+	dir := t.TempDir()
+	cuda.Compile(t, fakeSource, "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic", "-o", filepath.Join(dir, "libcuda.so.1"))
+	return "LD_LIBRARY_PATH=" + dir
+}
+
+// rerun runs tests in another process, since a process loads the library only once.
+func rerun(t *testing.T, binary, prefix string, env ...string) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), binary, "-test.run=^"+prefix, "-test.v", "-test.timeout=2m")
+	cmd.Env = append(os.Environ(), env...)
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	require.Contains(t, string(output), "--- PASS: "+prefix)
+}
+
+func TestAgainstAFakeLibrary(t *testing.T) {
+	fake := buildFake(t)
+	t.Run("AsBuilt", func(t *testing.T) { rerun(t, os.Args[0], "TestGPU", fake, "GPUPOOL_TEST_DEVICE=cuda") })
+	t.Run("WithoutCgo", func(t *testing.T) {
+		binary := filepath.Join(t.TempDir(), "test")
+		build := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", binary)
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		output, err := build.CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		rerun(t, binary, "TestGPU", fake, "GPUPOOL_TEST_DEVICE=cuda")
+	})
+}
+
+func TestUnfitDriversAreRefused(t *testing.T) {
+	defects := map[string]struct {
+		message  string
+		noDevice bool
+	}{
+		"stub":      {"(34)", true},
+		"no-device": {"(100)", true},
+		"no-count":  {"reports none", true},
+		"broken":    {"cuInit failed with CUDA_ERROR_UNKNOWN", false},
+		"old":       {"supports CUDA 12.4, and gpupool needs 12.5", false},
+		"no-vmm":    {"(Fake GPU) has no virtual memory management", false},
+	}
+	if want, ok := defects[os.Getenv("FAKE_CUDA")]; ok {
+		_, err := cuda.Open(0)
+		require.ErrorContains(t, err, want.message)
+		require.Equal(t, want.noDevice, errors.Is(err, driver.ErrNoDevice))
+		return
+	}
+	fake := buildFake(t)
+	for defect := range defects {
+		rerun(t, os.Args[0], t.Name(), fake, "FAKE_CUDA="+defect)
+	}
+}
