@@ -3,6 +3,7 @@ package cuda
 import (
 	"bytes"
 	"debug/elf"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,11 +29,8 @@ type kernel struct {
 }
 
 func (d *device) LoadModule(image []byte) (driver.Module, error) {
-	// CUDA is not told the image's size, and would read past the end of a truncated one.
-	if bytes.HasPrefix(image, []byte(elf.ELFMAG)) {
-		if _, err := elf.NewFile(bytes.NewReader(image)); err != nil {
-			return 0, fmt.Errorf("the cubin is damaged or cut short: %w", err)
-		}
+	if cutShort(image) {
+		return 0, fmt.Errorf("the cubin is cut short, at %d bytes", len(image))
 	}
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
@@ -46,6 +44,23 @@ func (d *device) LoadModule(image []byte) (driver.Module, error) {
 		return 0, fmt.Errorf("%w\n%s", err, text)
 	}
 	return driver.Module(module.value), err
+}
+
+// cutShort spots a truncated cubin, past whose end CUDA would read, as it is not told the size.
+// A cubin's tables come last. elf.NewFile is of no use, for it refuses those of older toolkits.
+func cutShort(image []byte) bool {
+	if !bytes.HasPrefix(image, []byte(elf.ELFMAG)) {
+		return false
+	}
+	var header elf.Header64
+	if _, err := binary.Decode(image, binary.LittleEndian, &header); err != nil {
+		return true
+	}
+	size := uint64(len(image))
+	fits := func(offset uint64, count, entryBytes uint16) bool {
+		return offset <= size && uint64(count)*uint64(entryBytes) <= size-offset
+	}
+	return !fits(header.Shoff, header.Shnum, header.Shentsize) || !fits(header.Phoff, header.Phnum, header.Phentsize)
 }
 
 func (d *device) UnloadModule(m driver.Module) error {

@@ -64,7 +64,7 @@ func New(config Config) *Machine {
 	config.PinnedBytes = cmp.Or(config.PinnedBytes, 256<<20)
 	m := &Machine{config: config}
 	m.changed.L = &m.mu
-	m.random = rand.New(rand.NewPCG(config.Seed, 0)) //nolint:gosec // A seed must replay.
+	m.random = rand.New(rand.NewPCG(config.Seed, 0))
 	if !config.Lazy {
 		m.eagerness = eagernesses[m.random.IntN(len(eagernesses))]
 	}
