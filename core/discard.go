@@ -1,0 +1,144 @@
+package core
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gpupool/gpupool/core/internal/handle"
+)
+
+var discards struct {
+	any atomic.Bool
+
+	mu    sync.Mutex
+	queue []Handle
+	ended []*lane // of graphs that were destroyed
+}
+
+// Discard closes a handle of any kind, later. It only queues the work and calls no driver, so
+// finalizers, deleters and host functions may call it, on any thread and at any time.
+//
+// The queue is emptied by the next call that allocates, guards or reads statistics. A discarded
+// guard or transaction covers all that its stream has been given by then.
+func Discard(h Handle) {
+	discards.mu.Lock()
+	discards.queue = append(discards.queue, h)
+	discards.any.Store(true)
+	discards.mu.Unlock()
+	if handle.KindOf(uint64(h)) == poolKind || lingering.Load() > 0 {
+		drainSoon()
+	}
+}
+
+// discardLane is Discard for the hold that a graph has on its lane.
+func discardLane(l *lane) {
+	discards.mu.Lock()
+	discards.ended = append(discards.ended, l)
+	discards.any.Store(true)
+	discards.mu.Unlock()
+	if lingering.Load() > 0 {
+		drainSoon()
+	}
+}
+
+// drainSoon is for pools that are going away, on which no further call may come.
+func drainSoon() { background.after(nil, func(error) { drainDiscards() }) }
+
+func drainDiscards() {
+	if discards.any.Load() {
+		drainQueue()
+	}
+}
+
+func drainQueue() {
+	for {
+		var (
+			h     Handle
+			ended *lane
+		)
+		discards.mu.Lock()
+		if n := len(discards.queue); n > 0 {
+			h, discards.queue = discards.queue[n-1], discards.queue[:n-1]
+		} else if n := len(discards.ended); n > 0 {
+			ended, discards.ended[n-1] = discards.ended[n-1], nil
+			discards.ended = discards.ended[:n-1]
+		} else {
+			discards.any.Store(false)
+			discards.mu.Unlock()
+			return
+		}
+		discards.mu.Unlock()
+		if ended != nil {
+			ended.leave()
+		} else {
+			_ = closeUnattended(h) // nobody is left to tell
+		}
+	}
+}
+
+// closeUnattended neither waits nor touches a stream that its owner may have destroyed.
+func closeUnattended(h Handle) error {
+	switch handle.KindOf(uint64(h)) {
+	case poolKind:
+		state, err := Pool(h).shut()
+		if state != nil {
+			state.leave()
+		}
+		return err
+	case streamKind:
+		return Stream(h).Close()
+	case fenceKind:
+		return Fence(h).Close()
+	case bufferKind:
+		return Buffer(h).Close()
+	case guardKind:
+		return Guard(h).abandon()
+	case partitionedKind:
+		return Partitioned(h).Close()
+	case transactionKind:
+		return Transaction(h).end(unattended)
+	case scopeKind:
+		return Scope(h).End()
+	case arenaKind:
+		return Arena(h).Close()
+	case moduleKind:
+		return Module(h).Close()
+	case kernelKind:
+		return Kernel(h).Close()
+	case subscriptionKind:
+		return Subscription(h).Close()
+	}
+	return nil
+}
+
+// tied counts the handles that wait for Go's collector.
+var tied atomic.Int64
+
+// CloseWith discards h once owner is unreachable. While any handle is tied to an owner like this,
+// a pool collects garbage and tries once more before it fails for want of memory.
+//
+//gpupool:go-only
+func CloseWith[T any, H ~uint64](owner *T, h H) {
+	tied.Add(1)
+	runtime.AddCleanup(owner, func(h Handle) {
+		Discard(h)
+		tied.Add(-1)
+	}, Handle(h))
+}
+
+// collectGarbage reports whether it could have closed anything.
+func collectGarbage() bool {
+	before := tied.Load()
+	if before == 0 {
+		return false
+	}
+	runtime.GC()
+	// Cleanups run on their own goroutines, and nothing tells when the last is done.
+	const lull = 5 * time.Millisecond
+	for time.Sleep(lull); tied.Load() < before; time.Sleep(lull) {
+		before = tied.Load()
+	}
+	return true
+}

@@ -1,0 +1,171 @@
+package fence
+
+import (
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpupool/gpupool/core/driver"
+)
+
+// Registry holds the timelines of one device, and sees their events destroyed.
+type Registry struct {
+	device  driver.Device
+	context *Timeline
+	// unfenced says that some work has no event behind it, because one could not be recorded.
+	unfenced atomic.Bool
+
+	// No timeline's lock is taken under mu.
+	mu      sync.Mutex
+	live    map[*Timeline]struct{}
+	retired []*Timeline // their streams are gone, and their work may not be
+	reapAt  int
+}
+
+var timelineIDs atomic.Uint64
+
+// NewRegistry returns a Registry with only the context's timeline.
+func NewRegistry(device driver.Device) *Registry {
+	r := &Registry{device: device, live: map[*Timeline]struct{}{}}
+	r.context = r.New(0)
+	return r
+}
+
+// New starts a timeline for a stream. It is not lasting.
+func (r *Registry) New(stream driver.Stream) *Timeline { return r.add(&Timeline{stream: stream}) }
+
+// NewCaptured starts a timeline for the part of a stream that lies in a capture.
+func (r *Registry) NewCaptured(outside *Timeline, capture uint64) *Timeline {
+	return r.add(&Timeline{stream: outside.stream, capture: capture, outside: outside})
+}
+
+func (r *Registry) add(t *Timeline) *Timeline {
+	t.registry, t.id = r, timelineIDs.Add(1)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.live[t] = struct{}{}
+	return t
+}
+
+// Context is the timeline whose fences cover the work of every stream.
+func (r *Registry) Context() *Timeline { return r.context }
+
+// Detach ends the promise that t's stream is lasting. Once it returns, the stream is touched only
+// by calls that vouch for it. It reports whether it recorded the stream's position.
+func (r *Registry) Detach(t *Timeline) bool {
+	recorded := t.stopLasting()
+	r.mu.Lock() // waits out a recordContext that found the stream lasting
+	defer r.mu.Unlock()
+	t.SetCapturing(false)
+	return recorded
+}
+
+// Retire detaches t for good. Its fences stay good. A stream that is still lasting is taken to
+// end here.
+func (r *Registry) Retire(t *Timeline) {
+	t.sealed.Store(r.Detach(t))
+	r.mu.Lock()
+	delete(r.live, t)
+	r.retired = append(r.retired, t)
+	var old []*Timeline
+	if len(r.retired) > r.reapAt {
+		old, r.retired = r.retired, nil
+	}
+	r.mu.Unlock()
+	if old == nil {
+		return
+	}
+	old = slices.DeleteFunc(old, (*Timeline).reap)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.retired = append(r.retired, old...)
+	r.reapAt = 2 * len(old)
+}
+
+// readmit takes back a reaped timeline that needs an event after all.
+func (r *Registry) readmit(t *Timeline) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.retired = append(r.retired, t)
+}
+
+// reap destroys the events of a retired timeline whose work is over, and reports whether it did.
+func (t *Timeline) reap() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.capture == 0 {
+		t.advance()
+		if len(t.marks.queue) > 0 {
+			return false
+		}
+	}
+	if t.marks.waiters > 0 {
+		return false
+	}
+	t.destroyEvents()
+	t.marks.reaped = len(t.marks.spare) == 0
+	return t.marks.reaped
+}
+
+// destroyEvents keeps as spares only the events that the driver would not destroy.
+func (t *Timeline) destroyEvents() {
+	t.marks.spare = slices.DeleteFunc(append(t.marks.spare, t.marks.queue...), func(m *mark) bool {
+		return t.registry.device.DestroyEvent(m.event) == nil
+	})
+	t.marks.queue = nil
+}
+
+// recordContext records a context-wide event, unless that would break a capture in sight.
+func (r *Registry) recordContext(e driver.Event) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for t := range r.live {
+		if t.Lasting() {
+			if err := t.outsideCapture(); err != nil {
+				return err
+			}
+		} else if t.Capturing() {
+			return driver.ErrCapturing
+		}
+	}
+	return r.device.RecordContext(e)
+}
+
+// Pending returns fences that cover every other fence made outside a capture.
+func (r *Registry) Pending() (pending Set) {
+	for _, t := range r.all() {
+		t.mu.Lock()
+		if n := len(t.marks.queue); n > 0 && t.capture == 0 {
+			pending = append(pending, Fence{t, t.marks.queue[n-1].seq})
+		}
+		t.mu.Unlock()
+	}
+	if r.unfenced.Load() {
+		pending = pending.With(r.context.Next())
+	}
+	return pending
+}
+
+// Close passes every fence and destroys every event. The caller has waited for Pending.
+func (r *Registry) Close() {
+	for _, t := range r.all() {
+		t.mu.Lock()
+		t.End()
+		for t.marks.waiters > 0 { // they are waking
+			t.mu.Unlock()
+			runtime.Gosched()
+			t.mu.Lock()
+		}
+		t.destroyEvents()
+		t.destroyEvents() // once more for any that failed: there is no later chance
+		t.mu.Unlock()
+	}
+}
+
+func (r *Registry) all() []*Timeline {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.AppendSeq(slices.Clone(r.retired), maps.Keys(r.live))
+}

@@ -1,0 +1,121 @@
+package fence
+
+import (
+	"slices"
+	"sync/atomic"
+)
+
+// Set holds at most one fence per timeline. As with append, a method that returns a Set may
+// reuse the storage of its receiver.
+type Set []Fence
+
+// With adds f, and drops what is known to have passed.
+func (s Set) With(f Fence) Set {
+	kept := s[:0]
+	for _, old := range s {
+		if old.Line == f.Line {
+			f.Seq = max(f.Seq, old.Seq)
+		} else if !old.Passed() {
+			kept = append(kept, old)
+		}
+	}
+	if !f.Passed() {
+		kept = append(kept, f)
+	}
+	return kept
+}
+
+// Emptied keeps only the storage.
+func (s Set) Emptied() Set {
+	clear(s[:cap(s)])
+	return s[:0]
+}
+
+// Union adds the fences of other.
+func (s Set) Union(other Set) Set {
+	for _, f := range other {
+		s = s.With(f)
+	}
+	return s
+}
+
+// Minus drops the fences that come no later than one in covered.
+func (s Set) Minus(covered Set) Set {
+	kept := s[:0]
+next:
+	for _, f := range s {
+		for _, c := range covered {
+			if c.Line == f.Line && c.Seq >= f.Seq {
+				continue next
+			}
+		}
+		kept = append(kept, f)
+	}
+	return kept
+}
+
+// Passed reports whether every fence is known to have passed.
+func (s Set) Passed() bool {
+	for _, f := range s {
+		if !f.Passed() {
+			return false
+		}
+	}
+	return true
+}
+
+// Captured reports whether a graph that is still alive holds any of the fences.
+func (s Set) Captured() bool { return slices.ContainsFunc(s, Fence.Captured) }
+
+// Wait blocks the host until every fence has passed, apart from those that graphs hold.
+func (s Set) Wait() error {
+	for _, f := range s {
+		if !f.Captured() {
+			if err := f.Wait(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Fault returns the sticky error of a device on which one of the fences will now never pass.
+func (s Set) Fault() error {
+	for _, f := range s {
+		if !f.Passed() {
+			if err := f.Line.registry.device.Fault(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Round is one look at many fences, in which the driver is asked about each timeline once.
+type Round uint64
+
+var rounds atomic.Uint64
+
+// NewRound starts a Round.
+func NewRound() Round { return Round(rounds.Add(1)) }
+
+// Passed reports whether f has passed. A fence that the driver cannot answer for has not: its
+// memory stays out of use, and whoever waits for it gets the error.
+func (r Round) Passed(f Fence) bool {
+	if !f.Passed() && !f.Captured() {
+		f.Line.catchUp(r, f.Seq)
+	}
+	return f.Passed()
+}
+
+// AllPassed reports whether every fence of s has passed.
+func (r Round) AllPassed(s Set) bool {
+	if s.Captured() {
+		return false // and nothing is recorded in vain
+	}
+	passed := true
+	for _, f := range s {
+		passed = r.Passed(f) && passed
+	}
+	return passed
+}

@@ -1,0 +1,214 @@
+package fence
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpupool/gpupool/core/driver"
+)
+
+// Timeline numbers the points in one stream. It is safe for concurrent use, and its lock is a
+// leaf: no other timeline's is taken under it, and no wait holds it.
+type Timeline struct {
+	registry *Registry
+	id       uint64
+	stream   driver.Stream // zero for the context's timeline
+	capture  uint64        // the capture that the timeline lies in, or zero
+	outside  *Timeline     // the stream's own timeline, if this one lies in a capture
+
+	// issued rises before an event is recorded, so that Next never names an event that may have
+	// gone in ahead of the caller's work.
+	issued atomic.Uint64
+	passed atomic.Uint64
+
+	lasting    atomic.Bool // the stream may be touched at any time
+	capturable atomic.Bool // someone else has the handle, and may begin a capture
+	capturing  atomic.Bool // the last call that named the stream found it in a capture
+	sealed     atomic.Bool // the stream takes no more work, and its end is recorded
+
+	mu     sync.Mutex
+	marks  marks
+	round  Round
+	waited [16]struct{ line, seq uint64 } // how far the stream has waited on others, by id
+}
+
+// Next is the stream's position now. It costs nothing, and until it is recorded it also covers
+// whatever is queued later.
+func (t *Timeline) Next() Fence { return Fence{t, t.issued.Load() + 1} }
+
+// Cover is Next for callers that do not know whether the stream still exists.
+func (t *Timeline) Cover() Fence {
+	if t.sealed.Load() {
+		return Fence{t, t.issued.Load()}
+	}
+	return t.Next()
+}
+
+// Coverable reports whether Cover's fence can do without a context-wide event.
+func (t *Timeline) Coverable() bool { return t.lasting.Load() || t.sealed.Load() || t.capture != 0 }
+
+// Position is Next on a lasting stream. Any other stream cannot be touched later, so its
+// position is recorded at once.
+func (t *Timeline) Position() (Fence, error) {
+	if t.lasting.Load() || t.capture != 0 || t.stream == 0 {
+		return t.Next(), nil
+	}
+	return t.Record()
+}
+
+// Record pins the stream's position now. The caller vouches that the stream exists, and is in
+// the timeline's capture or none. The fence is good even with an error, as one not yet recorded.
+func (t *Timeline) Record() (Fence, error) {
+	t.mu.Lock()
+	f := Fence{t, t.issued.Add(1)}
+	err := t.record(f.Seq, t.recordStream)
+	t.mu.Unlock()
+	if err == nil || t.capture == 0 && t.Synchronize() == nil {
+		return f, nil
+	}
+	t.registry.unfenced.Store(true)
+	return f, err
+}
+
+// Synchronize blocks until the stream is idle. The caller vouches for it as for Record.
+func (t *Timeline) Synchronize() error {
+	seq := t.issued.Add(1)
+	if err := t.registry.device.SynchronizeStream(t.stream); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pass(seq)
+	return nil
+}
+
+// Sees reports whether Await has any effect for f. A nil t is the host.
+func (t *Timeline) Sees(f Fence) bool {
+	return !f.Captured() || t != nil && f.Line.capture == t.capture
+}
+
+// Await orders the stream's later work after f. Between a capture and the world outside it no
+// wait can be queued: the host awaits an outside fence, and a captured one is left to whoever
+// launches the graph.
+func (t *Timeline) Await(f Fence) error {
+	switch {
+	case f.Line == t, f.Passed(), !t.Sees(f):
+		return nil
+	case f.Line.capture != t.capture:
+		return f.Wait()
+	}
+	waited := &t.waited[f.Line.id%uint64(len(t.waited))]
+	t.mu.Lock()
+	known := waited.line == f.Line.id && waited.seq >= f.Seq
+	t.mu.Unlock()
+	if known {
+		return nil
+	}
+	if err := f.Line.holdBack(t, f.Seq); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	waited.line, waited.seq = f.Line.id, f.Seq
+	t.mu.Unlock()
+	return nil
+}
+
+// AwaitAll is Await for each fence of s.
+func (t *Timeline) AwaitAll(s Set) error {
+	for _, f := range s {
+		if err := t.Await(f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Capture is the id of the capture that the timeline lies in, or zero.
+func (t *Timeline) Capture() uint64 { return t.capture }
+
+// Lasting reports whether the stream may be touched at any time.
+func (t *Timeline) Lasting() bool { return t.lasting.Load() }
+
+// SetLasting lets the stream be touched at any time, until Registry.Detach.
+func (t *Timeline) SetLasting() { t.lasting.Store(true) }
+
+// stopLasting records the fences handed out so far, and reports whether it could. If not, a
+// context-wide event will serve.
+func (t *Timeline) stopLasting() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.lasting.Swap(false) {
+		return false
+	}
+	err := t.record(t.issued.Add(1), t.recordUnattended)
+	if err != nil {
+		t.registry.unfenced.Store(true)
+	}
+	return err == nil
+}
+
+// Capturable reports whether the stream may be found in a capture.
+func (t *Timeline) Capturable() bool { return t.capturable.Load() }
+
+// SetCapturable notes that someone else has the stream's handle.
+func (t *Timeline) SetCapturable() { t.capturable.Store(true) }
+
+// Capturing is what SetCapturing last said.
+func (t *Timeline) Capturing() bool { return t.capturing.Load() }
+
+// SetCapturing notes whether the stream was found in a capture.
+func (t *Timeline) SetCapturing(capturing bool) { t.capturing.Store(capturing) }
+
+// StillCapturing reports whether a captured timeline's capture is known to be under way.
+func (t *Timeline) StillCapturing() bool {
+	t.outside.mu.Lock()
+	defer t.outside.mu.Unlock()
+	if !t.outside.Lasting() {
+		return false
+	}
+	id, _ := t.registry.device.Capture(t.stream)
+	return id == t.capture
+}
+
+// End passes every fence of a captured timeline. It takes no lock and calls no driver.
+func (t *Timeline) End() { t.passed.Store(math.MaxUint64) }
+
+// holdBack makes the waiter's stream wait for seq.
+func (t *Timeline) holdBack(waiter *Timeline, seq uint64) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	m, err := t.markFor(seq)
+	if m == nil {
+		return err
+	}
+	return waiter.registry.device.Wait(waiter.stream, m.event)
+}
+
+func (t *Timeline) recordStream(e driver.Event) error {
+	return t.registry.device.Record(e, t.stream)
+}
+
+// recordUnattended records on a lasting stream that another thread may be capturing. A record
+// that lands in a capture does it no harm, but its event is of no use.
+func (t *Timeline) recordUnattended(e driver.Event) error {
+	if err := t.outsideCapture(); err != nil {
+		return err
+	}
+	if err := t.recordStream(e); err != nil {
+		return err
+	}
+	return t.outsideCapture()
+}
+
+// outsideCapture fails with driver.ErrCapturing if the lasting stream is in a capture.
+func (t *Timeline) outsideCapture() error {
+	if !t.capturable.Load() {
+		return nil
+	}
+	id, err := t.registry.device.Capture(t.stream)
+	if id != 0 {
+		return driver.ErrCapturing
+	}
+	return err
+}

@@ -1,0 +1,136 @@
+// Package handle names objects by 64-bit values that are safe to forge, keep too long or misuse.
+//
+// A handle is a kind, a generation and an index. The objects live in their table and are reused
+// in place, so a look-up takes no lock and steady use allocates nothing. The price is that an
+// object may be ended and reused right after a look-up: its users take the object's own lock,
+// then confirm the handle with Slot.Is.
+package handle
+
+import (
+	"iter"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	indexBits      = 26
+	generationBits = 32
+	chunkSlots     = 256
+)
+
+// Kind tells tables apart. It is between 1 and 63.
+type Kind uint8
+
+// KindOf is the kind that a handle claims to be.
+func KindOf(h uint64) Kind { return Kind(h >> (indexBits + generationBits)) }
+
+func indexOf(h uint64) uint64      { return h & (1<<indexBits - 1) }
+func generationOf(h uint64) uint32 { return uint32(h >> indexBits) }
+
+// Slot holds one object at a time. Value keeps what its last user left in it.
+type Slot[T any] struct {
+	live   atomic.Uint64 // the handle, or zero
+	issued atomic.Uint64 // the latest handle, live or not
+	Value  T
+}
+
+// Handle is the handle that the slot has, or last had.
+func (s *Slot[T]) Handle() uint64 { return s.issued.Load() }
+
+// Publish makes the handle live, once Value is ready, and returns it.
+func (s *Slot[T]) Publish() uint64 {
+	h := s.issued.Load()
+	s.live.Store(h)
+	return h
+}
+
+// Is reports whether h is live and names this slot.
+func (s *Slot[T]) Is(h uint64) bool { return s.live.Load() == h }
+
+// End makes h stale, and reports whether this call did so. The object stays until Recycle.
+func (s *Slot[T]) End(h uint64) bool { return s.live.CompareAndSwap(h, 0) }
+
+// Table holds the objects of one kind.
+type Table[T any] struct {
+	Kind Kind
+
+	chunks atomic.Pointer[[]*[chunkSlots]Slot[T]]
+	mu     sync.Mutex
+	free   []*Slot[T]
+	slots  uint64
+}
+
+// New returns a slot with a fresh handle that is not live yet, or nil if the table is full.
+func (t *Table[T]) New() *Slot[T] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if last := len(t.free) - 1; last >= 0 {
+		s := t.free[last]
+		t.free = t.free[:last]
+		s.issued.Add(1 << indexBits)
+		return s
+	}
+	if t.slots == 1<<indexBits {
+		return nil
+	}
+	if t.slots%chunkSlots == 0 {
+		grown := append(t.loadChunks(), new([chunkSlots]Slot[T]))
+		t.chunks.Store(&grown)
+	}
+	s := t.slot(t.slots)
+	s.issued.Store((uint64(t.Kind)<<generationBits|1)<<indexBits | t.slots)
+	t.slots++
+	return s
+}
+
+// Recycle takes back a slot whose handle is not live. One that has run out of generations is
+// left out of use, so that no handle is ever issued twice.
+func (t *Table[T]) Recycle(s *Slot[T]) {
+	if generationOf(s.Handle()) != 1<<generationBits-1 {
+		t.mu.Lock()
+		t.free = append(t.free, s)
+		t.mu.Unlock()
+	}
+}
+
+// Get returns the slot of a live handle, or nil.
+func (t *Table[T]) Get(h uint64) *Slot[T] {
+	if s := t.slot(indexOf(h)); s != nil && h != 0 && s.Is(h) {
+		return s
+	}
+	return nil
+}
+
+// Issued reports whether the table ever gave out h.
+func (t *Table[T]) Issued(h uint64) bool {
+	s := t.slot(indexOf(h))
+	return s != nil && KindOf(h) == t.Kind &&
+		generationOf(h) != 0 && generationOf(h) <= generationOf(s.Handle())
+}
+
+// Live yields the handles that are live as it reaches them.
+func (t *Table[T]) Live() iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for _, chunk := range t.loadChunks() {
+			for i := range chunk {
+				if h := chunk[i].live.Load(); h != 0 && !yield(h) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (t *Table[T]) slot(index uint64) *Slot[T] {
+	if chunks := t.loadChunks(); index/chunkSlots < uint64(len(chunks)) {
+		return &chunks[index/chunkSlots][index%chunkSlots]
+	}
+	return nil
+}
+
+func (t *Table[T]) loadChunks() []*[chunkSlots]Slot[T] {
+	if chunks := t.chunks.Load(); chunks != nil {
+		return *chunks
+	}
+	return nil
+}

@@ -1,0 +1,215 @@
+package heap
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/gpupool/gpupool/core/internal/fence"
+	"github.com/gpupool/gpupool/core/internal/ranges"
+)
+
+const (
+	maxSmall = 4 << 20
+	// A new slab is a share of those that the stream has, so a stream with little holds little.
+	minSlab, maxSlab, slabShare = 256 << 10, 32 << 20, 8
+	// A cache keeps empty slabs while its free bytes are under minKept plus a share of its slabs.
+	minKept, keptShare = 8 << 20, 4
+)
+
+// Cache is one stream's way into the heap.
+//
+// In a graph capture every block comes from a slab, and no slab goes back before Close, so the
+// memory is reused only within that capture.
+type Cache struct {
+	heap *Heap
+	line *fence.Timeline // nil for allocations that name no stream, which take only clean memory
+
+	mu        sync.Mutex
+	space     ranges.Space // a region per slab, whose Parent is the heap's range
+	free      ranges.Bins
+	slabBytes uint64
+	closed    bool
+	hoarding  atomic.Bool // it is among the heap's hoarders
+
+	// The heap's lock guards these.
+	freed  ranges.Bins
+	owning bool // it is among the heap's owners
+}
+
+// NewCache returns the cache of a timeline's stream, or with nil, one for no stream.
+func (h *Heap) NewCache(line *fence.Timeline) *Cache {
+	c := &Cache{heap: h, line: line}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.caches[c] = struct{}{}
+	return c
+}
+
+// Alloc returns a block that the cache's stream may use at once. size is a positive multiple of
+// ranges.Unit. It does not wait, and fails with ErrFull where it would have to.
+func (c *Cache) Alloc(size, align uint64) (Block, error) {
+	if b := c.reuse(size, align); b.span != nil {
+		return b, nil
+	}
+	return c.allocSlow(size, align)
+}
+
+// reuse is the fast path: one lock, and no driver.
+func (c *Cache) reuse(size, align uint64) Block {
+	if !c.small(size, align) {
+		c.heap.mu.Lock()
+		r := c.heap.fit(c, size, align)
+		c.heap.mu.Unlock()
+		return c.block(r, false)
+	}
+	c.mu.Lock()
+	r := c.space.Alloc(&c.free, size, align)
+	c.mu.Unlock()
+	return c.block(r, true)
+}
+
+func (c *Cache) allocSlow(size, align uint64) (Block, error) {
+	h, round := c.heap, fence.NewRound()
+	if h.releaseLimbo(round) {
+		if b := c.reuse(size, align); b.span != nil {
+			return b, nil
+		}
+	}
+	if !c.small(size, align) {
+		r, err := h.obtain(c, size, size, align, round)
+		return c.block(r, false), err
+	}
+	c.mu.Lock()
+	usual := ranges.AlignDown(min(max(c.slabBytes/slabShare, minSlab), maxSlab), ranges.Unit)
+	c.mu.Unlock()
+	slab, err := h.obtain(c, size, max(size, usual), align, round)
+	if err != nil {
+		return Block{}, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.slabBytes += slab.Size
+	r := c.space.Add(slab.Offset, slab.Size)
+	r.Stamp, r.Parent = slab.Stamp, slab
+	if size < r.Size {
+		c.space.Free(&c.free, c.space.Split(r, size))
+	}
+	return c.block(r, true), nil
+}
+
+func (c *Cache) small(size, align uint64) bool {
+	return ranges.Padded(size, align) <= maxSmall || c.inGraph()
+}
+
+func (c *Cache) inGraph() bool { return c.line != nil && c.line.Capture() != 0 }
+
+func (c *Cache) fenceOf(r *ranges.Range) fence.Fence {
+	if r.Stamp == 0 {
+		return fence.Fence{}
+	}
+	return fence.Fence{Line: c.line, Seq: r.Stamp}
+}
+
+func (c *Cache) block(r *ranges.Range, inSlab bool) Block {
+	if r == nil {
+		return Block{}
+	}
+	return Block{Addr: r.Offset, Inherited: c.fenceOf(r), span: r, cache: c, inSlab: inSlab}
+}
+
+func (c *Cache) freeSmall(r *ranges.Range, stamp uint64) {
+	c.mu.Lock()
+	r.Stamp = stamp
+	if r = c.space.Free(&c.free, r); r.Whole() {
+		c.slabEmptied(r)
+	}
+	c.mu.Unlock()
+}
+
+func (c *Cache) slabEmptied(r *ranges.Range) {
+	switch {
+	case c.pinnedByGraph():
+	case c.closed || c.free.Bytes() > minKept+c.slabBytes/keptShare:
+		c.surrender(r)
+	case !c.hoarding.Load():
+		c.hoarding.Store(true)
+		c.heap.mu.Lock()
+		c.heap.hoarders = append(c.heap.hoarders, c)
+		c.heap.mu.Unlock()
+	}
+}
+
+func (c *Cache) pinnedByGraph() bool { return c.inGraph() && !c.closed }
+
+// shed gives the heap every free range that pick accepts.
+func (c *Cache) shed(pick func(*ranges.Range) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pinnedByGraph() {
+		return
+	}
+	for r := range c.free.All() {
+		if pick(r) {
+			c.surrender(r)
+		}
+	}
+}
+
+// worthShedding leaves crumbs where they are: each range shed costs a walk over its slab.
+func worthShedding(r *ranges.Range) bool { return r.Whole() || r.Size >= 32<<10 }
+
+// surrender gives a free range to the heap. What lies on either side becomes a slab of its own.
+func (c *Cache) surrender(r *ranges.Range) {
+	h := c.heap
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	part := r.Parent
+	if r.Prev() != nil {
+		part = h.space.Split(part, r.Offset-part.Offset)
+	}
+	if r.Next() != nil {
+		above := h.space.Split(part, r.Size)
+		for next := r.Next(); next != nil; next = next.Next() {
+			next.Parent = above
+		}
+	}
+	h.giveBack(part, c, r.Stamp)
+	c.slabBytes -= r.Size
+	c.space.Drop(r)
+	if c.closed && c.slabBytes == 0 {
+		delete(h.caches, c)
+	}
+}
+
+// Close ends allocation from the cache. Blocks that are still live may be freed later.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	c.closed = true
+	if c.slabBytes == 0 {
+		c.heap.mu.Lock()
+		delete(c.heap.caches, c)
+		c.heap.mu.Unlock()
+	}
+	c.mu.Unlock()
+	c.shed(worthShedding)
+	c.heap.pruneClosed()
+}
+
+func (c *Cache) pendingBytes(bins *ranges.Bins) (bytes uint64) {
+	for r := range bins.All() {
+		if !c.fenceOf(r).Passed() {
+			bytes += r.Size
+		}
+	}
+	return bytes
+}
+
+// lastFreed is the fence after which all of the cache's freed ranges are clean.
+func (c *Cache) lastFreed() (last fence.Fence) {
+	for r := range c.freed.All() {
+		if r.Stamp > last.Seq {
+			last = c.fenceOf(r)
+		}
+	}
+	return last
+}

@@ -1,0 +1,277 @@
+// Package heap decides where device and pinned memory come from, and when they may be reused.
+//
+// The device heap is one range of addresses. Each free part of it is of one of three kinds:
+//
+//   - unmapped: no page is behind it;
+//   - clean: mapped, and all work on it is known to be over, so any stream may take it;
+//   - freed: mapped, and last used by one stream, which may take it again at once. Its stamp is
+//     the fence on that stream after which it is clean.
+//
+// A block that any stream but its allocator's may still be using waits in limbo, with its own
+// fences. Were it joined to its neighbours, a consumer that is always busy would keep renewing
+// their stamp, and the producer would never get them back.
+//
+// Blocks up to maxSmall come from slabs, which each stream's Cache takes from the heap and
+// divides under its own lock. Larger ones come from the heap itself. When no mapped range fits,
+// the heap maps pages next to what it has (grow.go), moving idle ones before it creates any.
+//
+// A Cache's lock comes before the Heap's, and that before a timeline's. Two Caches' locks are
+// never held together, and no lock is held while the host waits.
+package heap
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/internal/fence"
+	"github.com/gpupool/gpupool/core/internal/pages"
+	"github.com/gpupool/gpupool/core/internal/ranges"
+)
+
+// ErrFull means that the request cannot be met without waiting or making room.
+var ErrFull = errors.New("the heap is full")
+
+// Block is a piece of memory that is in use. The zero Block is empty.
+type Block struct {
+	Addr uint64
+	// Inherited is the last owner's work on the memory. It lies on the allocating stream.
+	Inherited fence.Fence
+
+	span   *ranges.Range
+	cache  *Cache // that allocated it
+	inSlab bool
+}
+
+// Line is the timeline of the stream that allocated the block, or nil.
+func (b Block) Line() *fence.Timeline { return b.cache.line }
+
+// Heap is the device memory of one pool.
+type Heap struct {
+	pageBytes    uint64
+	addressBytes uint64
+	limbo        limbo
+
+	mu        sync.Mutex
+	limit     uint64
+	pages     *pages.Table
+	space     ranges.Space
+	first     *ranges.Range // the lowest range; nil until the addresses are reserved
+	unmapped  ranges.Bins
+	clean     ranges.Bins
+	owners    []*Cache // those that may have freed ranges
+	hoarders  []*Cache // those that may have empty slabs
+	caches    map[*Cache]struct{}
+	vacated   []vacated
+	taken     uint64 // by large blocks and slabs
+	peakTaken uint64
+	pieces    []*ranges.Range // scratch for grow
+}
+
+// A vacated address has lost its page to a move, and is unmapped once its fence has passed.
+type vacated struct {
+	span  *ranges.Range
+	fence fence.Fence
+}
+
+// New returns a heap that holds nothing, and never more than limit.
+func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
+	// The driver charges by the page, nearly whatever its size, and each hole between live blocks
+	// wastes up to a page or two. Under a small limit the waste matters more.
+	const usualPage, pagesPerLimit, addressesPerByte = 8 << 20, 256, 8
+	pageBytes := max(usualPage, info.Granularity)
+	for pageBytes > info.Granularity && pageBytes*pagesPerLimit > min(limit, info.TotalBytes) {
+		pageBytes /= 2
+	}
+	return &Heap{
+		pageBytes:    pageBytes,
+		addressBytes: ranges.AlignUp(addressesPerByte*info.TotalBytes, pageBytes),
+		limit:        limit,
+		pages:        pages.New(memory, pageBytes),
+		caches:       map[*Cache]struct{}{},
+	}
+}
+
+// PageBytes is the step in which the heap grows.
+func (h *Heap) PageBytes() uint64 { return h.pageBytes }
+
+// Limit is the most that the heap may hold, in whole pages.
+func (h *Heap) Limit() uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return ranges.AlignDown(h.limit, h.pageBytes)
+}
+
+// Reserved is the physical memory that the heap holds.
+func (h *Heap) Reserved() uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.pages.Bytes()
+}
+
+// SetLimit changes the limit, unless more than that is reserved.
+func (h *Heap) SetLimit(limit uint64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.pages.Bytes() > limit {
+		return false
+	}
+	h.limit = limit
+	return true
+}
+
+// Free takes back a block, for reuse after the given fences. It calls no driver.
+func (h *Heap) Free(b Block, after fence.Set) {
+	if b.span == nil {
+		return
+	}
+	var stamp uint64
+	for _, f := range after {
+		if f.Passed() {
+			continue
+		}
+		if f.Line != b.cache.line {
+			h.limbo.add(b, after)
+			return
+		}
+		stamp = f.Seq
+	}
+	h.freeAt(b, stamp)
+}
+
+// freeAt takes back a block that only its allocator's stream uses, until stamp.
+func (h *Heap) freeAt(b Block, stamp uint64) {
+	if b.inSlab {
+		b.cache.freeSmall(b.span, stamp)
+		return
+	}
+	h.mu.Lock()
+	h.giveBack(b.span, b.cache, stamp)
+	h.mu.Unlock()
+}
+
+// Shrink cuts a block down to size. The rest is reused after the given fences.
+func (h *Heap) Shrink(b Block, size uint64, after fence.Set) {
+	mu, space := &h.mu, &h.space
+	if b.inSlab {
+		mu, space = &b.cache.mu, &b.cache.space
+	}
+	mu.Lock()
+	rest := space.Split(b.span, size)
+	mu.Unlock()
+	h.Free(Block{Addr: rest.Offset, span: rest, cache: b.cache, inSlab: b.inSlab}, after)
+}
+
+// giveBack frees a taken range that owner's stream uses until stamp.
+func (h *Heap) giveBack(r *ranges.Range, owner *Cache, stamp uint64) {
+	h.taken -= r.Size
+	r.Stamp = stamp
+	h.shelve(r, owner)
+}
+
+// shelve files a mapped range as owner's, or as clean.
+func (h *Heap) shelve(r *ranges.Range, owner *Cache) {
+	if owner == nil || owner.inGraph() || owner.fenceOf(r).Passed() {
+		r.Stamp = 0
+		h.space.Free(&h.clean, r)
+		return
+	}
+	h.space.Free(&owner.freed, r)
+	if !owner.owning {
+		owner.owning = true
+		h.owners = append(h.owners, owner)
+	}
+}
+
+// fit takes the mapped range that suits the request best, of those that c may use at once.
+func (h *Heap) fit(c *Cache, size, align uint64) *ranges.Range {
+	padded := ranges.Padded(size, align)
+	best := c.freed.Find(padded)
+	if clean := h.clean.Find(padded); clean != nil && (best == nil || clean.Size < best.Size) {
+		best = clean
+	}
+	if best == nil {
+		return nil
+	}
+	h.count(size)
+	return h.space.Carve(best, ranges.AlignUp(best.Offset, align), size)
+}
+
+func (h *Heap) count(size uint64) {
+	h.taken += size
+	h.peakTaken = max(h.peakTaken, h.taken)
+}
+
+// Usage is the heap's figures, in bytes.
+type Usage struct {
+	Reserved, PeakReserved uint64
+	// Pending has been freed, and is not yet known to be safe for every stream.
+	Pending uint64
+	// Moves counts pages.
+	Moves uint64
+}
+
+// Usage calls no driver.
+func (h *Heap) Usage() Usage {
+	pending := h.limbo.pendingBytes()
+	for _, c := range h.allCaches() {
+		c.mu.Lock()
+		pending += c.pendingBytes(&c.free)
+		c.mu.Unlock()
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, c := range h.owners {
+		pending += c.pendingBytes(&c.freed)
+	}
+	return Usage{Reserved: h.pages.Bytes(), PeakReserved: h.pages.PeakBytes, Pending: pending, Moves: h.pages.Moves}
+}
+
+// ResetPeak lowers the peak of reserved bytes to what is reserved now.
+func (h *Heap) ResetPeak() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.pages.PeakBytes = h.pages.Bytes()
+}
+
+func (h *Heap) allCaches() []*Cache {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Collect(maps.Keys(h.caches))
+}
+
+// Close gives everything back to the driver. The caller has waited for all work on the memory.
+func (h *Heap) Close() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.pages.Close()
+}
+
+// Check reports a broken invariant. Nothing else may be using the heap.
+func (h *Heap) Check() error {
+	errs := []error{h.unmapped.Check(), h.clean.Check()}
+	for _, c := range h.allCaches() {
+		errs = append(errs, c.free.Check())
+	}
+	free := h.clean.Bytes()
+	for _, c := range h.owners {
+		errs = append(errs, c.freed.Check())
+		free += c.freed.Bytes()
+	}
+	if reserved := h.pages.Bytes(); h.taken+free > reserved || reserved > h.limit {
+		errs = append(errs, fmt.Errorf("%d bytes are taken and %d free, of %d reserved under a limit of %d",
+			h.taken, free, reserved, h.limit))
+	}
+	for r := h.first; r != nil; r = r.Next() {
+		// A vacated address still has its old mapping, so only unmapped ranges lack one.
+		for _, addr := range []uint64{r.Offset, r.End() - 1} {
+			if h.pages.Mapped(ranges.AlignDown(addr, h.pageBytes)) == (r.Bins() == &h.unmapped) {
+				errs = append(errs, fmt.Errorf("range %#x+%#x disagrees with the page table", r.Offset, r.Size))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}

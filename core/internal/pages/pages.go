@@ -1,0 +1,124 @@
+// Package pages keeps a reserved range of addresses and the physical pages behind it.
+// It decides nothing, and is not safe for concurrent use.
+package pages
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/gpupool/gpupool/core/driver"
+)
+
+// Table knows which page is mapped where. Every call either succeeds or changes nothing.
+type Table struct {
+	memory    driver.Memory
+	pageBytes uint64
+	base      uint64
+	span      uint64
+	mapped    map[uint64]driver.Page // by address
+	mappings  map[driver.Page]int    // how often each page is mapped; 0 if it awaits release
+
+	PeakBytes uint64
+	Moves     uint64
+}
+
+// New returns a Table that has reserved nothing yet.
+func New(memory driver.Memory, pageBytes uint64) *Table {
+	return &Table{
+		memory: memory, pageBytes: pageBytes,
+		mapped: map[uint64]driver.Page{}, mappings: map[driver.Page]int{},
+	}
+}
+
+// Bytes is the physical memory held.
+func (t *Table) Bytes() uint64 { return uint64(len(t.mappings)) * t.pageBytes }
+
+// Mapped reports whether a page is mapped at addr.
+func (t *Table) Mapped(addr uint64) bool { return t.mapped[addr] != 0 }
+
+// Reserve takes the range of addresses, once, and returns its start.
+func (t *Table) Reserve(bytes uint64) (uint64, error) {
+	base, err := t.memory.Reserve(bytes, t.pageBytes)
+	if err == nil {
+		t.base, t.span = base, bytes
+	}
+	return base, err
+}
+
+// Create maps a new page at addr.
+func (t *Table) Create(addr uint64) error {
+	page, err := t.memory.CreatePage(t.pageBytes)
+	if err != nil {
+		return err
+	}
+	t.mappings[page] = 0
+	if err := t.mapPage(addr, page); err != nil {
+		return errors.Join(err, t.release(page))
+	}
+	t.PeakBytes = max(t.PeakBytes, t.Bytes())
+	return nil
+}
+
+// Alias maps the page that is at from at addr too. A move ends with Unmap(from).
+func (t *Table) Alias(addr, from uint64) error {
+	err := t.mapPage(addr, t.mapped[from])
+	if err == nil {
+		t.Moves++
+	}
+	return err
+}
+
+// Unmap frees the address, and with its last address the page.
+func (t *Table) Unmap(addr uint64) error {
+	if err := t.memory.Unmap(addr, t.pageBytes); err != nil {
+		return err
+	}
+	page := t.mapped[addr]
+	delete(t.mapped, addr)
+	if t.mappings[page]--; t.mappings[page] == 0 {
+		_ = t.release(page) // ReleaseStrays tries again, and reports
+	}
+	return nil
+}
+
+// ReleaseStrays gives back the pages that the driver refused to take before.
+func (t *Table) ReleaseStrays() error {
+	var first error
+	for page, mappings := range t.mappings {
+		if mappings == 0 {
+			first = cmp.Or(first, t.release(page))
+		}
+	}
+	return first
+}
+
+// Close gives back all that it can. It may be called again after an error.
+func (t *Table) Close() error {
+	var first error
+	for addr := range t.mapped {
+		first = cmp.Or(first, t.Unmap(addr))
+	}
+	if first = cmp.Or(first, t.ReleaseStrays()); first == nil && t.span != 0 {
+		if first = t.memory.Unreserve(t.base, t.span); first == nil {
+			t.span = 0
+		}
+	}
+	return first
+}
+
+func (t *Table) mapPage(addr uint64, page driver.Page) error {
+	if err := t.memory.Map(addr, t.pageBytes, page); err != nil {
+		return err
+	}
+	t.mapped[addr] = page
+	t.mappings[page]++
+	return nil
+}
+
+func (t *Table) release(page driver.Page) error {
+	err := t.memory.ReleasePage(page)
+	if err == nil {
+		delete(t.mappings, page)
+	}
+	return err
+}

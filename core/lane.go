@@ -1,0 +1,201 @@
+package core
+
+import (
+	"math"
+	"sync/atomic"
+
+	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/internal/fence"
+	"github.com/gpupool/gpupool/core/internal/gauge"
+	"github.com/gpupool/gpupool/core/internal/heap"
+)
+
+// A lane is what the pool keeps for one stream. The part of a stream that lies in a capture has a
+// lane of its own, which lasts as long as the graph.
+//
+// Handles, calls in progress, guards and transactions each hold the lane, and the lane holds its
+// pool. That is why things may be closed in any order.
+type lane struct {
+	pool   *pool
+	stream driver.Stream   // zero for the streamless lane
+	line   *fence.Timeline // nil for the streamless lane
+	cache  *heap.Cache
+	own    bool   // the pool made the stream, and destroys it
+	id     uint64 // the driver's; zero if it was not asked, or could not be
+	// outside is the stream's own lane, if this one lies in a capture.
+	outside *lane
+
+	holds    atomic.Int64
+	live     gauge.Share
+	captured atomic.Pointer[lane] // the lane of the stream's latest capture
+	staged   parking
+
+	promises int // open handles that declare the stream lasting; under the pool's lock
+}
+
+// ended marks holds for good, however many late callers add to it.
+const ended = math.MinInt64 / 2
+
+// newLane returns a lane with one hold. The caller has the pool's lock, or the only reference.
+func (p *pool) newLane(stream driver.Stream, line *fence.Timeline) *lane {
+	l := &lane{pool: p, stream: stream, line: line, cache: p.heap.NewCache(line)}
+	l.holds.Store(1)
+	p.lanes[l] = struct{}{}
+	p.users.Add(1)
+	return l
+}
+
+// newOwnLane creates a stream. The caller holds some lane of the pool.
+func (p *pool) newOwnLane() (*lane, error) {
+	stream, err := p.device.CreateStream()
+	if err != nil {
+		return nil, classify(err)
+	}
+	line := p.timelines.New(stream)
+	line.SetLasting()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l := p.newLane(stream, line)
+	l.own = true
+	p.byHandle[stream] = l
+	return l, nil
+}
+
+// hold reports whether the lane is still there. If so, the caller must leave it.
+func (l *lane) hold() bool { return l.holds.Add(1) > 0 }
+
+func (l *lane) leave() {
+	if l.holds.Add(-1) == 0 && l.holds.CompareAndSwap(0, ended) {
+		l.end()
+	}
+}
+
+func (l *lane) end() {
+	p := l.pool
+	p.mu.Lock()
+	delete(p.lanes, l)
+	if p.byHandle[l.stream] == l {
+		delete(p.byHandle, l.stream)
+	}
+	p.mu.Unlock()
+
+	p.staging.evict(l)
+	if l.line != nil {
+		p.timelines.Retire(l.line)
+		p.live.Merge(&p.streamless.live, &l.live)
+	}
+	l.cache.Close()
+	if l.own && p.device.DestroyStream(l.stream) != nil {
+		_ = p.device.DestroyStream(l.stream) // there is no later chance
+	}
+	if l.outside != nil {
+		l.outside.line.SetCapturing(l.outside.line.Capturing() && l.outside.captured.Load() != l)
+		l.outside.leave()
+	}
+	p.leave()
+}
+
+// base is the stream's own lane.
+func (l *lane) base() *lane {
+	if l.outside != nil {
+		return l.outside
+	}
+	return l
+}
+
+// inCapture returns the lane of the capture that l's stream is in, held, or nil if it is in none.
+// The caller holds l, and vouches for the stream.
+func (l *lane) inCapture() (*lane, error) {
+	if !l.line.Capturable() || l.stream == driver.Legacy {
+		return nil, nil
+	}
+	id, err := l.pool.device.Capture(l.stream)
+	if err != nil {
+		return nil, classify(err)
+	}
+	if l.line.Capturing() != (id != 0) {
+		l.line.SetCapturing(id != 0)
+	}
+	if id == 0 {
+		return nil, nil
+	}
+	return l.captureLane(id)
+}
+
+func (l *lane) captureLane(id uint64) (*lane, error) {
+	p := l.pool
+	p.mu.Lock()
+	if c := l.captured.Load(); c != nil && c.line.Capture() == id && c.hold() {
+		p.mu.Unlock()
+		return c, nil
+	}
+	c := p.newLane(l.stream, p.timelines.NewCaptured(l.line, id))
+	c.outside = l
+	l.hold()
+	err := p.device.OnGraphEnd(l.stream, func() {
+		c.line.End()
+		discardLane(c)
+	})
+	if err == nil {
+		c.hold()
+		l.captured.Store(c)
+	}
+	p.mu.Unlock()
+	if err != nil {
+		c.leave()
+		return nil, classify(err)
+	}
+	return c, nil
+}
+
+// capture is the id of the capture that the lane lies in, or zero.
+func (l *lane) capture() uint64 {
+	if l.outside == nil {
+		return 0
+	}
+	return l.line.Capture()
+}
+
+// refuseCapture fails if the lane lies in a capture.
+func (l *lane) refuseCapture(what string) error {
+	if l.outside != nil {
+		return fail(ErrCapture, "%s is not possible while the stream is being captured into a graph", what)
+	}
+	return nil
+}
+
+// A fencing is a way to take a stream's position at the end of a guard or transaction.
+type fencing int
+
+const (
+	exact      fencing = iota // record now
+	lazy                      // on a lasting stream, record when someone needs it
+	unattended                // do not touch the stream
+)
+
+// fenceOff adds to after the fences that cover the work queued since the lane was entered. A
+// capture may have begun or ended since then; moved reports that it may have. The fences are
+// good even with an error.
+func (l *lane) fenceOff(after fence.Set, how fencing) (_ fence.Set, moved bool, err error) {
+	now := l.base()
+	if how != unattended {
+		var c *lane
+		if c, err = now.inCapture(); c != nil {
+			defer c.leave()
+			now = c
+		}
+	}
+	if how == unattended || err != nil {
+		return after.With(l.line.Cover()).With(now.line.Cover()), true, err
+	}
+	if now != l {
+		after = after.With(l.line.Cover())
+	}
+	var f fence.Fence
+	if how == exact {
+		f, err = now.line.Record()
+	} else {
+		f, err = now.line.Position()
+	}
+	return after.With(f), now != l, err
+}

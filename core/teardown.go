@@ -1,0 +1,120 @@
+package core
+
+import (
+	"cmp"
+	"sync/atomic"
+
+	"github.com/gpupool/gpupool/core/internal/fence"
+)
+
+// lingering counts the pools that are closed and still held.
+var lingering atomic.Int64
+
+// Close ends the pool and every handle that came from it, waits for the queued work, and frees
+// the memory. Open guards and transactions stay good, as do graphs captured with the pool: the
+// memory is then freed after the last of them, and Close does not wait.
+//
+//gpupool:destructor
+//gpupool:blocking
+func (p Pool) Close() error {
+	drainDiscards()
+	state, err := p.shut()
+	if state == nil {
+		return err
+	}
+	if !state.users.CompareAndSwap(1, 0) {
+		err := state.heap.Trim()
+		state.leave()
+		return classifyRelease(err)
+	}
+	pending := state.pendingAtClose()
+	if err = pending.Wait(); err != nil {
+		err = pending.Wait()
+	}
+	return state.release(err)
+}
+
+// shut closes every handle without waiting. It returns the pool, which the caller must leave, or
+// nil if there is nothing to close.
+func (p Pool) shut() (*pool, error) {
+	if state, _ := pools.get(p); state != nil && state.shared.Load() {
+		return nil, nil
+	}
+	state, err := pools.remove(p)
+	if state == nil {
+		return nil, err
+	}
+	lingering.Add(1)
+	state.mu.Lock()
+	state.closed.Store(true)
+	state.users.Add(1)
+	transfer := state.transfer
+	state.mu.Unlock()
+
+	state.closeHandles()
+	if transfer != nil {
+		transfer.leave()
+	}
+	state.streamless.leave()
+	return state, nil
+}
+
+func (p *pool) closeHandles() {
+	closeOwned(streams, p, Stream.Close)
+	closeOwned(scopes, p, Scope.End)
+	closeOwned(arenas, p, Arena.Close)
+	closeOwned(partitioneds, p, Partitioned.Close)
+	closeOwned(kernels, p, Kernel.Close)
+	closeOwned(modules, p, Module.Close)
+	closeOwned(subscriptions, p, Subscription.Close)
+	p.eachBuffer(func(b Buffer, _ *allocation) { _ = b.Close() })
+	p.closeFences()
+}
+
+// owned is embedded in the objects that end with their pool.
+type owned struct{ pool *pool }
+
+func (o owned) owner() *pool { return o.pool }
+
+func closeOwned[H ~uint64, T any, P interface {
+	*T
+	owner() *pool
+}](d directory[H, T], p *pool, end func(H) error) {
+	d.each(func(h H, object *T) {
+		if P(object).owner() == p {
+			_ = end(h) // a fault, which Close reports once
+		}
+	})
+}
+
+// leave drops one count of users. After the last, the pool is released when its work is over.
+func (p *pool) leave() {
+	if p.users.Add(-1) == 0 {
+		background.after(p.pendingAtClose(), func(err error) { _ = p.release(err) })
+	}
+}
+
+// pendingAtClose covers all work on the pool's memory.
+func (p *pool) pendingAtClose() fence.Set {
+	p.closeHandles() // those made by calls that raced with Close
+	pending := p.timelines.Pending().Union(p.staging.pending()).Union(p.heap.Pending()).Union(p.pinned.Pending())
+	p.blocks.Each(func(rawBlock) { pending = pending.With(p.timelines.Context().Next()) })
+	return pending
+}
+
+// release gives everything back to the driver, after a wait for pendingAtClose that ended with
+// waitErr. If work may still be running it gives back nothing: a leak is better than corruption.
+func (p *pool) release(waitErr error) error {
+	defer lingering.Add(-1)
+	fault := p.device.Fault()
+	if waitErr != nil && fault == nil {
+		return classifyRelease(waitErr)
+	}
+	p.timelines.Close()
+	giveBack := func() error { return cmp.Or(p.unloadIdleModules(), p.heap.Close(), p.pinned.Close()) }
+	err := giveBack()
+	if err != nil {
+		err = giveBack() // there is no later chance
+	}
+	return classifyRelease(cmp.Or(fault, err, p.device.Close()))
+}
