@@ -1,0 +1,87 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gpupool/gpupool/core"
+	"github.com/gpupool/gpupool/trace"
+)
+
+var errDoesNotFit = errors.New("does not fit")
+
+type replayCommand struct {
+	Traces   []string `arg:"" name:"trace" help:"CSV with the columns op, id, bytes and stream, or an RMM log; plain or gzipped."`
+	Device   string   `default:"auto" help:"auto, host, cuda or cuda:N."`
+	Limit    size     `xor:"limit" placeholder:"SIZE" help:"The most that the pool may reserve, such as 8GiB."`
+	Fit      bool     `xor:"limit" help:"Find the smallest limit under which each trace completes."`
+	Verify   bool     `help:"Write marks into every block, and check them before it is freed."`
+	RunAhead bool     `help:"Do not wait for the old stream at each change of stream."`
+	JSON     bool     `help:"Print one JSON object for each trace."`
+}
+
+// Run goes on past a trace that does not fit, and stops at any other failure.
+func (cmd *replayCommand) Run(c console) error {
+	device, err := describe(cmd.Device)
+	if err != nil {
+		return err
+	}
+	var reports []replayReport
+	var misfits []error
+	for _, path := range cmd.Traces {
+		report, err := cmd.replay(path, device, c)
+		if errors.Is(err, errDoesNotFit) {
+			misfits = append(misfits, err)
+		} else if err != nil {
+			return err
+		}
+		reports = append(reports, report)
+	}
+	if cmd.JSON {
+		err = printJSON(c.out, reports)
+	} else {
+		err = cmd.printTable(c.out, device, reports)
+	}
+	return cmp.Or(err, errors.Join(misfits...))
+}
+
+func (cmd *replayCommand) replay(path string, device core.DeviceInfo, c console) (replayReport, error) {
+	t, err := trace.ReadFile(path)
+	if err != nil {
+		return replayReport{}, err
+	}
+	if t.CutShort {
+		fmt.Fprintf(c.remarks, "gpupool: %s is cut short; replaying up to line %d\n", path, t.Events[len(t.Events)-1].Line)
+	}
+	report := replayReport{
+		Trace: path, Device: device.Device, Events: len(t.Events), Streams: t.Streams, CutShort: t.CutShort,
+		LimitBytes: int(cmd.Limit), PeakLiveBytes: t.PeakLiveBytes,
+	}
+	meter := newProgress(c.remarks, report.name(), len(t.Events))
+	defer meter.erase()
+	options := trace.Options{Verify: cmd.Verify, RunAhead: cmd.RunAhead, Progress: meter.show}
+
+	var result trace.Result
+	start := time.Now()
+	if cmd.Fit {
+		report.LimitBytes, result, err = trace.Fit(device, t, options)
+	} else {
+		result, err = trace.ReplayOn(device.Device, report.LimitBytes, t, options)
+	}
+	report.Seconds = time.Since(start).Seconds()
+	switch {
+	case errors.Is(err, core.ErrOutOfMemory):
+		report.Error = err.Error()
+		return report, fmt.Errorf("%s %w: %w", path, errDoesNotFit, err)
+	case err != nil:
+		return report, fmt.Errorf("%s: %w", path, err)
+	}
+	report.Fits = true
+	report.PeakReservedBytes, report.PageMoves, report.MarksChecked = result.PeakReservedBytes, result.PageMoves, result.Marks
+	if t.PeakLiveBytes > 0 {
+		report.Ratio = float64(result.PeakReservedBytes) / float64(t.PeakLiveBytes)
+	}
+	return report, nil
+}

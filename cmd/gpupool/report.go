@@ -1,0 +1,88 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/gpupool/gpupool/core"
+)
+
+// replayReport is the outcome of one trace. Scripts rely on its JSON keys.
+type replayReport struct {
+	Trace             string  `json:"trace"`
+	Device            string  `json:"device"`
+	Events            int     `json:"events"`
+	Streams           int     `json:"streams"`
+	CutShort          bool    `json:"cut_short"`
+	LimitBytes        int     `json:"limit_bytes"`
+	Fits              bool    `json:"fits"`
+	PeakLiveBytes     int     `json:"peak_live_bytes"`
+	PeakReservedBytes int     `json:"peak_reserved_bytes"`
+	Ratio             float64 `json:"reserved_over_live"`
+	PageMoves         int     `json:"page_moves"`
+	MarksChecked      int     `json:"marks_checked"`
+	Seconds           float64 `json:"seconds"`
+	Error             string  `json:"error,omitempty"`
+}
+
+func (r replayReport) name() string {
+	return strings.TrimSuffix(strings.TrimSuffix(filepath.Base(r.Trace), ".gz"), ".csv")
+}
+
+// meanRatio is the geometric mean of the ratios. It is 0 if a trace has none.
+func meanRatio(reports []replayReport) float64 {
+	var logs float64
+	for _, r := range reports {
+		logs += math.Log(r.Ratio)
+	}
+	return math.Exp(logs / float64(len(reports)))
+}
+
+// printJSON prints an object a line.
+func printJSON[T any](w io.Writer, reports []T) error {
+	encoder := json.NewEncoder(w)
+	for _, report := range reports {
+		if err := encoder.Encode(report); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func newTable(w io.Writer) *tabwriter.Writer {
+	return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+}
+
+func (cmd *replayCommand) printTable(w io.Writer, device core.DeviceInfo, reports []replayReport) error {
+	table := newTable(w)
+	row := func(cells, marks, limit string) {
+		if cmd.Verify {
+			cells += "\t" + marks
+		}
+		if cmd.Fit {
+			cells += "\t" + limit
+		}
+		fmt.Fprintln(table, cells)
+	}
+	fmt.Fprintf(table, "Replayed on %s (%s)\n", device.Device, device.Name)
+	row("trace\tevents\tpeak live\tpeak reserved\treserved/live\tpage moves", "marks checked", "smallest limit")
+	for _, r := range reports {
+		known := fmt.Sprintf("%s\t%d\t%s\t", r.name(), r.Events, size(r.PeakLiveBytes))
+		if !r.Fits {
+			row(known+"does not fit\t-\t-", "-", "-")
+			continue
+		}
+		row(known+fmt.Sprintf("%s\t%.3f\t%d", size(r.PeakReservedBytes), r.Ratio, r.PageMoves),
+			strconv.Itoa(r.MarksChecked), size(r.LimitBytes).String())
+	}
+	if mean := meanRatio(reports); len(reports) > 1 && mean > 0 {
+		fmt.Fprintf(table, "geometric mean\t\t\t\t%.3f\n", mean)
+	}
+	return table.Flush()
+}
