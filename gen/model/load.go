@@ -101,30 +101,18 @@ func (l *loader) lower() {
 	l.sortHandles()
 }
 
-// sortHandles puts the handles in the order in which a reader meets them: what the functions return,
-// then what those handles' methods return, and so on.
+// sortHandles puts first the handles that the most calls take or return, as a reader needs them.
 func (l *loader) sortHandles() {
-	var order []*Handle
-	add := func(h *Handle) {
-		if h != nil && !slices.Contains(order, h) {
-			order = append(order, h)
+	uses := map[*Handle]int{}
+	for _, f := range l.api.Calls() {
+		for _, v := range slices.Concat(f.Inputs(), f.Results) {
+			uses[v.Type.Handle]++
+		}
+		if f.Opens {
+			uses[f.Results[0].Type.Handle] += len(l.api.Calls())
 		}
 	}
-	visit := func(calls []*Func) {
-		for _, f := range calls {
-			for _, result := range f.Results {
-				add(result.Type.Handle)
-			}
-		}
-	}
-	visit(l.api.Functions)
-	for i := 0; i < len(order); i++ {
-		visit(order[i].Methods)
-	}
-	for _, h := range l.api.Handles {
-		add(h)
-	}
-	l.api.Handles = order
+	slices.SortStableFunc(l.api.Handles, func(a, b *Handle) int { return uses[b] - uses[a] })
 }
 
 func (l *loader) errorf(pos token.Pos, format string, args ...any) {

@@ -28,7 +28,7 @@ const Prefix = "gpupool_"
 // TextBytes is the size of a [Text] field, with its terminating NUL.
 const TextBytes = 256
 
-// API is everything that core exports. Lists are in source order.
+// API is everything that core exports. Lists are in source order, but for Handles.
 type API struct {
 	ImportPath string
 	Status     *Enum // the error codes; zero is success and is not listed

@@ -21,8 +21,8 @@ import gpupool
 
 from . import _calls
 from . import _convert as cv
-from ._handle import Handle, Owner
-`)
+from ._handle import %s
+`, bases(api))
 	// Finalizers call Discard and the loader calls Quiesce.
 	functions := slices.DeleteFunc(slices.Clone(api.Functions), func(call *model.Func) bool {
 		return !call.Fallible || constructed(call) != nil
@@ -107,12 +107,19 @@ func fieldType(field *model.Field) string {
 	return hint(field.Type, false)
 }
 
-func (f file) class(h *model.Handle) {
-	base := "Handle"
-	if h.Destructor != nil {
-		base = "Owner"
+func base(h *model.Handle) string {
+	if h.Destructor == nil {
+		return "Handle"
 	}
-	f.Line("\n\nclass %s(%s):", className(h), base)
+	return "Owner"
+}
+
+func bases(api *model.API) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(emit.Map(api.Handles, base)))), ", ")
+}
+
+func (f file) class(h *model.Handle) {
+	f.Line("\n\nclass %s(%s):", className(h), base(h))
 	f.Indent(func() {
 		doc := h.Doc
 		if h.HoldsCallback {
@@ -149,7 +156,7 @@ func hint(t model.Type, input bool) string {
 		return "gpupool.Error | None"
 	case model.AnyHandle:
 		if input {
-			return "Handle"
+			return "cv.HasHandle"
 		}
 	case model.HandleKind:
 		return "gpupool." + t.Go

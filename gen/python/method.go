@@ -29,8 +29,20 @@ func (f file) method(call *model.Func) {
 	f.List("def "+name+"(", declared, ",", ") -> "+result+":")
 	f.Indent(func() {
 		f.docstring(methodDoc(call))
+		f.gatherOptions(call)
 		f.body(call, args)
 	})
+}
+
+func (f file) gatherOptions(call *model.Func) {
+	for _, v := range call.Params {
+		if s := v.Type.Struct; s != nil && s.Layout == model.Options {
+			f.tuple(ident(v.Name)+" = ", emit.Map(s.Fields, func(field *model.Field) string {
+				_, arg := optional(ident(field.Name), field.Type)
+				return arg
+			}))
+		}
+	}
 }
 
 // signature returns the public parameters, and the arguments that they make for the low-level call.
@@ -47,12 +59,11 @@ func signature(call *model.Func) (params []param, args []string) {
 		case isCount(v):
 			params, args = append(params, param{name: name, hint: "int"}), append(args, name)
 		case t.Kind == model.StructKind && t.Struct.Layout == model.Options:
-			var fields []string
 			for _, field := range t.Struct.Fields {
-				p, arg := optional(ident(field.Name), field.Type)
-				params, fields = append(params, p), append(fields, arg)
+				p, _ := optional(ident(field.Name), field.Type)
+				params = append(params, p)
 			}
-			args = append(args, tuple(fields))
+			args = append(args, name)
 		case defaults[v.Name] != "":
 			params, args = append(params, param{name, hint(t, true), defaults[v.Name]}), append(args, name)
 		case v.Optional || t.Kind == model.Duration:
@@ -104,7 +115,7 @@ func methodDoc(call *model.Func) model.Doc {
 	for _, v := range call.Params {
 		switch t := v.Type; {
 		case t.Kind == model.Duration:
-			doc = doc.Note("`" + ident(v.Name) + "` is in seconds; None means forever.")
+			doc = doc.Note("In Python, `" + ident(v.Name) + "` is in seconds. None means forever, and a negative number no wait.")
 		case t.Kind == model.StructKind && t.Struct.Layout == model.Options:
 			for _, field := range t.Struct.Fields {
 				if len(field.Doc) > 0 {

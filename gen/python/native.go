@@ -119,7 +119,7 @@ func (n native) call(f *model.Func) {
 
 func (n native) argument(v *model.Value, source string) {
 	local := "c_" + v.C
-	declaration, convert := "", ""
+	var declaration, convert string
 	switch t := v.Type; {
 	case t.IsBytes():
 		declaration, convert = "BORROWED("+local+")", fmt.Sprintf("borrow(%s, %t, &%s)", source, v.Out, local)

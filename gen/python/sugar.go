@@ -12,7 +12,7 @@ var sugared = map[model.Name][]model.Name{
 	"Pool":        {"Alloc", "AllocPartitioned", "Wrap", "WrapStream", "LoadModule"},
 	"Stream":      {"Guard"},
 	"Fence":       {},
-	"Buffer":      {"Upload", "Download", "Fill", "CopyFrom", "Partition"},
+	"Buffer":      {"Upload", "Download", "Fill", "FillRange", "Partition"},
 	"Guard":       {},
 	"Partitioned": {},
 	"Transaction": {"Alloc"},

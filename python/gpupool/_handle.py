@@ -52,7 +52,7 @@ class Handle:
 
 
 class Owner(Handle):
-    """A handle that a `with` block ends. Dropping the last reference ends it too, a little later."""
+    """A handle that a `with` block ends. Dropping the last reference ends it too, later."""
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpupool/gpupool/core"
+)
+
+func TestSuccessMakesNoHeapAllocation(t *testing.T) {
+	pool, err := core.Open("host", core.PoolOptions{})
+	require.NoError(t, err)
+	defer pool.Close()
+	stream, err := pool.NewStream()
+	require.NoError(t, err)
+
+	p, s := uint64(pool), uint64(stream)
+	out, stats := new([3]uint64), &[64]uintptr{64 * 8}
+	options := &cBufferOptions{}
+	*(*uintptr)(unsafe.Pointer(options)) = unsafe.Sizeof(*options)
+	var failed int32
+	allocations := testing.AllocsPerRun(1000, func() {
+		failed |= go_pool_alloc_raw(p, 4096, s, unsafe.Pointer(&out[0]))
+		failed |= go_pool_free_raw(p, out[0], s)
+		failed |= go_pool_alloc(p, 16, 4, s, unsafe.Pointer(options), unsafe.Pointer(&out[1]))
+		failed |= go_buffer_close(out[1])
+		failed |= go_pool_get_stats(p, unsafe.Pointer(stats))
+	})
+	require.Zero(t, failed)
+	require.Zero(t, allocations)
+}

@@ -1,0 +1,170 @@
+"""Buffers with a dtype and a shape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any, TypeVar, overload
+
+import gpupool
+
+from . import _api, _calls
+from ._convert import Bytes, view_of
+from ._errors import InvalidArgumentError
+from ._layout import Layout, opaque
+
+_Out = TypeVar("_Out", bound=Bytes)
+Ranges = Iterable[_api.Range | range]
+
+
+def to_ranges(ranges: Ranges) -> list[_api.Range]:
+    def convert(part: _api.Range | range) -> _api.Range:
+        if isinstance(part, _api.Range):
+            return part
+        if not isinstance(part, range) or part.step != 1:
+            raise TypeError(f"a part must be a range(start, stop) or a gpupool.Range, not {part!r}")
+        return _api.Range(part.start, part.stop - part.start)
+
+    return [convert(part) for part in ranges]
+
+
+class Buffer(_api.BufferBase):
+    __doc__ = _api.BufferBase.__doc__
+
+    def _typed(self, layout: Layout) -> Buffer:
+        self._layout = layout
+        return self
+
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        info = self.info()
+        return Layout(info.count, opaque(info.element_bytes))
+
+    @property
+    def dtype(self) -> Any:
+        """The name of the element type, such as "float32", or a NumPy dtype for a rarer one."""
+        return self._layout.dtype.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The dimensions, in row-major order."""
+        return self._layout.shape
+
+    @property
+    def count(self) -> int:
+        """The number of elements."""
+        return self._layout.count
+
+    @property
+    def nbytes(self) -> int:
+        """The size in bytes."""
+        return self._layout.nbytes
+
+    def upload(self, data: Bytes, stream: gpupool.Stream, offset: int | None = None) -> None:
+        """Copies data into the buffer, in stream order. data is yours again on return.
+
+        data is any C-contiguous object with the buffer protocol, holding bytes or elements of this
+        dtype. It must fill the buffer, unless offset names the element at which it starts.
+        """
+        self._check(data, "data", self._layout.nbytes if offset is None else None)
+        _calls.buffer_upload(self, data, stream, offset or 0)
+
+    @overload
+    def download(self, *, offset: int | None = None, count: int | None = None) -> memoryview: ...
+
+    @overload
+    def download(self, out: _Out, *, offset: int | None = None) -> _Out: ...
+
+    def download(
+        self, out: Any = None, *, offset: int | None = None, count: int | None = None
+    ) -> Any:
+        """Waits for the last write, and returns a copy of the contents.
+
+        The copy is a memoryview with the buffer's dtype and shape: see `tolist` and
+        `numpy.asarray`. offset and count pick a flat range of elements instead. Given out, the call
+        fills and returns that, which must hold the whole buffer unless offset is given too.
+        """
+        layout = self._layout
+        if count is not None or (out is None and offset is not None):
+            layout = Layout(self._count_from(offset or 0, count), layout.dtype)
+        if out is None:
+            out = layout.new_memory()
+        else:
+            self._check(out, "out", layout.nbytes if offset is None or count is not None else None)
+        self._download(out, offset or 0)
+        return out
+
+    def fill(self, value: Any, stream: gpupool.Stream) -> None:
+        """Sets every element, in stream order, to value: a number, or the bytes of one."""
+        self._fill(self._layout.dtype.pack(value), stream)
+
+    def fill_range(self, value: Any, stream: gpupool.Stream, offset: int, count: int) -> None:
+        """`fill` of count elements from offset on."""
+        self._fill_range(self._layout.dtype.pack(value), stream, offset, count)
+
+    def partition(self, ranges: Ranges) -> list[Buffer]:
+        """Ends the buffer, and returns flat parts of it over sorted, disjoint element ranges.
+
+        The parts are guarded apart, and the memory is freed after the last of them.
+        """
+        dtype, spans = self._layout.dtype, to_ranges(ranges)
+        parts = zip(self._partition(spans), spans, strict=True)
+        return [part._typed(Layout(span.count, dtype)) for part, span in parts]
+
+    def read_blocking(self) -> gpupool.Guard:
+        return super().read_blocking()._typed(self._layout, writable=False)
+
+    def write_blocking(self) -> gpupool.Guard:
+        return super().write_blocking()._typed(self._layout, writable=True)
+
+    def into_read_blocking(self) -> gpupool.Guard:
+        layout = self._layout
+        return super().into_read_blocking()._typed(layout, writable=False)
+
+    def _count_from(self, offset: int, count: int | None) -> int:
+        left = self._layout.count - offset
+        if offset < 0 or left < (count or 0):
+            raise InvalidArgumentError(
+                f"offset {offset} and count {count} reach outside a buffer of {self._layout}"
+            )
+        return left if count is None else count
+
+    def _check(self, memory: Bytes, name: str, nbytes: int | None) -> None:
+        view = view_of(memory, name)
+        if not self._layout.dtype.accepts(view):
+            raise InvalidArgumentError(
+                f"{name} has elements of format {view.format!r}, but the buffer holds {self.dtype}"
+            )
+        if nbytes is not None and view.nbytes != nbytes:
+            raise InvalidArgumentError(
+                f"{name} has {view.nbytes} bytes, not {nbytes}, for a buffer of {self._layout}: "
+                "pass offset to copy a part"
+            )
+
+    def _describe(self) -> str:
+        return f"{self._layout} in {self.info().memory} memory"
+
+
+class Partitioned(_api.PartitionedBase):
+    __doc__ = f"{_api.PartitionedBase.__doc__}\n\nIt is a sequence of its parts."
+
+    _layout: Layout
+
+    def part(self, index: int) -> Buffer:
+        part = super().part(index)
+        return part._typed(Layout(part.info().count, self._layout.dtype))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Buffer:
+        return self.part(range(self.count)[index])
+
+    def read_blocking(self) -> gpupool.Guard:
+        return super().read_blocking()._typed(self._layout, writable=False)
+
+    def write_blocking(self) -> gpupool.Guard:
+        return super().write_blocking()._typed(self._layout, writable=True)
+
+    def _describe(self) -> str:
+        return f"{self._layout} in {self.count} parts"

@@ -1,0 +1,128 @@
+"""Element types and shapes. The library knows only a count and an element size."""
+
+import importlib
+import math
+import mmap
+import operator
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple, SupportsIndex
+
+from ._convert import wrong_type
+from ._errors import InvalidArgumentError
+
+Shape = SupportsIndex | Sequence[SupportsIndex]
+
+
+class DType(NamedTuple):
+    name: Any  # a str, or a NumPy dtype for a type that has no name in _NAMED
+    itemsize: int
+    code: str  # in the struct module, if it has one
+
+    def pack(self, value: Any) -> bytes:
+        """Returns the bytes of one element."""
+        if isinstance(value, bytes | bytearray):
+            return bytes(value)
+        try:
+            if not self.code:
+                return bytes(_numpy().array(value, self.name).tobytes())
+            if self.code[0] == "2":
+                return struct.pack(self.code, value.real, value.imag)
+            return struct.pack(self.code, value)
+        except (struct.error, OverflowError):
+            raise InvalidArgumentError(f"{value!r} does not fit in a {self.name}") from None
+
+    def accepts(self, view: memoryview) -> bool:
+        """Reports whether copying to or from view keeps values. Plain bytes go with anything."""
+        if view.format == self.code or view.itemsize == 1 or self.itemsize == 1:
+            return True
+        if view.itemsize != self.itemsize:
+            return False
+        return not self.code or _family(view.format.lstrip("@=<")) == _family(self.code)
+
+
+def _family(code: str) -> str:
+    return "integer" if code.lower() in ("h", "i", "l", "q", "n") else code.replace("Z", "2")
+
+
+_CODES = {
+    "bool": "?",
+    "int8": "b",
+    "int16": "h",
+    "int32": "i",
+    "int64": "q",
+    "uint8": "B",
+    "uint16": "H",
+    "uint32": "I",
+    "uint64": "Q",
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+    "complex64": "2f",
+    "complex128": "2d",
+}
+_NAMED = {name: DType(name, struct.calcsize(code), code) for name, code in _CODES.items()}
+
+
+def _numpy() -> Any:
+    return importlib.import_module("numpy")
+
+
+def dtype_of(dtype: object) -> DType:
+    if isinstance(dtype, str) and dtype in _NAMED:
+        return _NAMED[dtype]
+    try:
+        known = _numpy().dtype(dtype)
+    except (ImportError, TypeError):
+        raise InvalidArgumentError(
+            f"dtype is {dtype!r}: it must be a NumPy dtype, or one of {', '.join(_NAMED)}"
+        ) from None
+    if known.hasobject or known.kind in "mM" or known.shape or not known.itemsize:
+        raise InvalidArgumentError(f"dtype {known} is not plain data of a fixed size")
+    if known.isnative and known.name in _NAMED:
+        return _NAMED[known.name]
+    return DType(known, known.itemsize, "")
+
+
+def opaque(itemsize: int) -> DType:
+    """The type of elements of which only the size is known."""
+    return _NAMED["uint8"] if itemsize == 1 else DType(f"V{itemsize}", itemsize, "")
+
+
+class Layout:
+    __slots__ = ("count", "dtype", "nbytes", "shape")
+
+    def __init__(self, shape: Any, dtype: DType) -> None:
+        try:
+            self.shape = tuple(map(operator.index, shape if _is_sequence(shape) else (shape,)))
+        except TypeError:
+            raise wrong_type(shape, "shape", "an integer or a sequence of integers") from None
+        if min(self.shape, default=0) < 0:
+            raise InvalidArgumentError(f"shape {shape} is negative")
+        self.dtype = dtype
+        self.count = math.prod(self.shape)
+        self.nbytes = self.count * dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+    def view(self, memory: Any) -> memoryview:
+        """Views memory with this type and shape, or as bytes if that needs a missing NumPy."""
+        raw = memoryview(memory).cast("B") if self.nbytes else memoryview(bytearray())
+        if self.count and self.dtype.code not in ("", "e", "2f", "2d"):
+            code: Any = self.dtype.code
+            return raw.cast(code, self.shape)
+        try:
+            return memoryview(_numpy().frombuffer(raw, self.dtype.name).reshape(self.shape))
+        except ImportError:
+            return raw
+
+    def new_memory(self) -> memoryview:
+        # Large memory is left untouched, so that the threads that fill it share the page faults.
+        if self.nbytes >= 1 << 20:
+            return self.view(mmap.mmap(-1, self.nbytes, flags=mmap.MAP_PRIVATE))
+        return self.view(bytearray(self.nbytes))
+
+
+def _is_sequence(shape: object) -> bool:
+    return hasattr(shape, "__len__")

@@ -1,0 +1,100 @@
+"""The pool."""
+
+from typing import Protocol, SupportsIndex
+
+from . import _api
+from ._buffer import Buffer, Partitioned, Ranges, to_ranges
+from ._convert import Bytes
+from ._errors import InvalidArgumentError
+from ._layout import Layout, Shape, dtype_of
+from ._stream import Stream
+
+
+class CudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+class Pool(_api.PoolBase):
+    __doc__ = _api.PoolBase.__doc__
+
+    def alloc(
+        self,
+        shape: Shape,
+        dtype: object = "uint8",
+        stream: Stream | None = None,
+        *,
+        memory: _api.Memory | str = "device",
+        label: str = "",
+    ) -> Buffer:
+        """Returns a buffer of a count or a shape of elements, with unspecified contents.
+
+        dtype is a name such as "float32", or a NumPy dtype. Naming the stream that will use the
+        buffer first lets it reuse what that stream has just freed. memory is "device" or "pinned".
+        """
+        layout = Layout(shape, dtype_of(dtype))
+        return self._alloc(layout.count, layout.dtype.itemsize, stream, memory, label)._typed(
+            layout
+        )
+
+    def alloc_partitioned(
+        self,
+        shape: Shape,
+        ranges: Ranges,
+        dtype: object = "uint8",
+        stream: Stream | None = None,
+        *,
+        memory: _api.Memory | str = "device",
+        label: str = "",
+    ) -> Partitioned:
+        """Allocates as `alloc` does, and splits over sorted, disjoint element ranges."""
+        layout = Layout(shape, dtype_of(dtype))
+        whole = self._alloc_partitioned(
+            layout.count, layout.dtype.itemsize, to_ranges(ranges), stream, memory, label
+        )
+        whole._layout = layout
+        return whole
+
+    def wrap(
+        self,
+        ptr: int,
+        shape: Shape,
+        dtype: object = "uint8",
+        stream: Stream | None = None,
+        *,
+        owner: object = None,
+        memory: _api.Memory | str = "device",
+        label: str = "",
+    ) -> Buffer:
+        """Puts memory that another library owns under guards.
+
+        Work already queued on stream counts as its last write. owner is kept alive until the buffer
+        has ended and all work on it has finished.
+        """
+        layout = Layout(shape, dtype_of(dtype))
+        keep = None if owner is None else lambda _error: owner
+        buffer = self._wrap(ptr, layout.count, layout.dtype.itemsize, stream, memory, label, keep)
+        return buffer._typed(layout)
+
+    def wrap_stream(self, stream: SupportsIndex | CudaStream, lasting: bool = False) -> Stream:
+        """Adopts a foreign stream: a CUDA handle, or any object with `__cuda_stream__`.
+
+        lasting promises that the stream outlives its use here, which makes frees on it cheaper.
+        """
+        handle = stream
+        if protocol := getattr(stream, "__cuda_stream__", None):
+            version, handle = protocol() if callable(protocol) else protocol
+            if version != 0:
+                raise InvalidArgumentError(f"__cuda_stream__ has version {version}, not 0")
+        wrapped = self._wrap_stream(handle, lasting)  # type: ignore[arg-type]
+        wrapped._parents += (stream,)
+        return wrapped
+
+    def load_module(self, image: str | Bytes) -> _api.Module:
+        """Loads PTX, as text or bytes, or a cubin. An error carries the compiler's log."""
+        return self._load_module(image.encode() if isinstance(image, str) else image)
+
+    def _describe(self) -> str:
+        stats = self.stats()
+        return (
+            f"{self.info().device}: {stats.live_bytes} bytes live, {stats.reserved_bytes} reserved"
+        )

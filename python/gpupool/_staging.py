@@ -1,0 +1,36 @@
+"""Staging transactions."""
+
+from typing import NamedTuple
+
+from . import _api
+from ._layout import Layout, Shape, dtype_of
+from ._views import HostViews
+
+
+class StagedBytes(NamedTuple):
+    """Pinned memory to fill, and the address at which kernels find it after a flush."""
+
+    host: memoryview
+    device: int
+
+
+class Transaction(_api.TransactionBase):
+    __doc__ = _api.TransactionBase.__doc__
+
+    _views: HostViews | None = None
+
+    def alloc(self, shape: Shape, dtype: object = "uint8", align: int = 0) -> StagedBytes:
+        """Claims staging memory for a count or a shape of elements.
+
+        Ending the transaction invalidates the host view, and raises BufferError while a NumPy array
+        or a slice made from it exists.
+        """
+        layout = Layout(shape, dtype_of(dtype))
+        staged = self._alloc(layout.nbytes, align)
+        self._views = self._views or HostViews()
+        return StagedBytes(self._views.open(self, staged.host, layout, True), staged.device)
+
+    def end(self) -> None:
+        if self._views:
+            self._views.revoke("end a transaction")
+        super().end()
