@@ -9,7 +9,9 @@ import (
 )
 
 const (
-	maxSmall = 4 << 20
+	// Slabs strand some memory, so only blocks up to maxSmall come from them. A stream that has met
+	// other threads at the heap's lock this often takes blocks up to maxCrowded from them too.
+	maxSmall, maxCrowded, crowdedAfter = 1 << 20, 4 << 20, 64
 	// A new slab is a share of those that the stream has, so a stream with little holds little.
 	minSlab, maxSlab, slabShare = 256 << 10, 32 << 20, 8
 	// A cache keeps empty slabs while its free bytes are under minKept plus a share of its slabs.
@@ -30,6 +32,7 @@ type Cache struct {
 	slabBytes uint64
 	closed    bool
 	hoarding  atomic.Bool // it is among the heap's hoarders
+	meetings  atomic.Int32
 
 	// The heap's lock guards these.
 	freed  ranges.Bins
@@ -57,7 +60,10 @@ func (c *Cache) Alloc(size, align uint64) (Block, error) {
 // reuse is the fast path: one lock, and no driver.
 func (c *Cache) reuse(size, align uint64) Block {
 	if !c.small(size, align) {
-		c.heap.mu.Lock()
+		if !c.heap.mu.TryLock() {
+			c.meet()
+			c.heap.mu.Lock()
+		}
 		r := c.heap.fit(c, size, align)
 		c.heap.mu.Unlock()
 		return c.block(r, false)
@@ -98,7 +104,16 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 }
 
 func (c *Cache) small(size, align uint64) bool {
-	return ranges.Padded(size, align) <= maxSmall || c.inGraph()
+	size = ranges.Padded(size, align)
+	return size <= maxSmall || size <= maxCrowded && c.crowded() || c.inGraph()
+}
+
+func (c *Cache) crowded() bool { return c.meetings.Load() >= crowdedAfter }
+
+func (c *Cache) meet() {
+	if !c.crowded() {
+		c.meetings.Add(1)
+	}
 }
 
 func (c *Cache) inGraph() bool { return c.line != nil && c.line.Capture() != 0 }

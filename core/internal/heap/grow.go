@@ -11,7 +11,7 @@ import (
 
 // headroomShare lets the heap grow this far past the most that was ever taken before it moves
 // pages rather than create them: a fiftieth.
-var headroomShare uint64 = 50
+const headroomShare = 50
 
 // obtain takes wanted bytes for c, or just size if that saves mapping a page.
 func (h *Heap) obtain(c *Cache, size, wanted, align uint64, round fence.Round) (*ranges.Range, error) {

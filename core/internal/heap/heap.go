@@ -11,7 +11,7 @@
 // fences. Were it joined to its neighbours, a consumer that is always busy would keep renewing
 // their stamp, and the producer would never get them back.
 //
-// Blocks up to maxSmall come from slabs, which each stream's Cache takes from the heap and
+// Small blocks come from slabs, which each stream's Cache takes from the heap and
 // divides under its own lock. Larger ones come from the heap itself. When no mapped range fits,
 // the heap maps pages next to what it has (grow.go), moving idle ones before it creates any.
 //
