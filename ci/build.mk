@@ -1,0 +1,39 @@
+# Linters, the race detector, and the Go tests of the GPU kit.
+
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT         ?= build/tools/$(GOLANGCI_LINT_VERSION)/golangci-lint
+
+LINTS += lint-generated lint-go lint-python
+KIT   += ci/kit build/tests/cgo build/tests/nocgo
+
+.PHONY: lint-generated lint-go lint-python test-race
+
+lint-generated:
+	$(GO) run ./gen -check
+
+lint-go: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run
+
+lint-python: $(VENV)/mypy
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy
+	MYPYPATH=python $(VENV)/mypy examples
+
+test-race:
+	$(GO) test -race ./...
+
+build/tools/%/golangci-lint:
+	GOTOOLCHAIN=$(LIBRARY_TOOLCHAIN) GOBIN=$(CURDIR)/$(@D) \
+		$(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+$(VENV)/mypy: ci/requirements-lint.txt $(VENV)/pytest
+	$(VENV)/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+# The cuda driver calls the library in another way with cgo than without, so it is tested both ways.
+build/tests/cgo: FORCE
+	CGO_ENABLED=1 $(GO) test -c -vet=off -ldflags='-s -w' -o $@/ ./core ./core/driver/cuda
+
+build/tests/nocgo: FORCE
+	CGO_ENABLED=0 $(GO) test -c -vet=off -ldflags='-s -w' -o $@/ ./core/driver/cuda ./trace ./cmd/gpupool
