@@ -17,6 +17,8 @@ type callback struct {
 	*userData
 	fn   uintptr
 	once bool
+
+	cleanup runtime.Cleanup
 }
 
 // userData is destroyed when it has ended and nothing is running with it.
@@ -38,10 +40,10 @@ var (
 )
 
 func newCallback(fn, data, destroy uintptr, once, inStream bool) *callback {
-	c := &callback{&userData{data: data, destroy: destroy, inStream: inStream}, fn, once}
+	c := &callback{userData: &userData{data: data, destroy: destroy, inStream: inStream}, fn: fn, once: once}
 	if destroy != 0 || !once {
 		// Destroying may block, on Python's GIL for one, and cleanups share a few goroutines.
-		runtime.AddCleanup(c, func(u *userData) { go u.end() }, c.userData)
+		c.cleanup = runtime.AddCleanup(c, func(u *userData) { go u.end() }, c.userData)
 	}
 	return c
 }
@@ -58,6 +60,9 @@ func (c *callback) run(call func()) {
 		c.running--
 		c.ended = c.ended || c.once
 	})
+	if c.once {
+		c.cleanup.Stop()
+	}
 }
 
 // endIfUnused is deferred by the call that took the callback.

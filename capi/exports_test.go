@@ -17,7 +17,7 @@ func TestSuccessMakesNoHeapAllocation(t *testing.T) {
 	require.NoError(t, err)
 
 	p, s := uint64(pool), uint64(stream)
-	out, stats := new([3]uint64), &[64]uintptr{64 * 8}
+	out, info := new([2]uint64), &[64]uintptr{64 * 8}
 	options := &cBufferOptions{}
 	*(*uintptr)(unsafe.Pointer(options)) = unsafe.Sizeof(*options)
 	var failed int32
@@ -25,8 +25,8 @@ func TestSuccessMakesNoHeapAllocation(t *testing.T) {
 		failed |= go_pool_alloc_raw(p, 4096, s, unsafe.Pointer(&out[0]))
 		failed |= go_pool_free_raw(p, out[0], s)
 		failed |= go_pool_alloc(p, 16, 4, s, unsafe.Pointer(options), unsafe.Pointer(&out[1]))
+		failed |= go_buffer_get_info(out[1], unsafe.Pointer(info))
 		failed |= go_buffer_close(out[1])
-		failed |= go_pool_get_stats(p, unsafe.Pointer(stats))
 	})
 	require.Zero(t, failed)
 	require.Zero(t, allocations)

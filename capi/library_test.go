@@ -40,14 +40,24 @@ func TestLibrary(t *testing.T) {
 	run(t, "go", "build", "-buildmode=c-shared", "-ldflags=-extldflags=-Wl,--version-script="+script, "-o", library)
 
 	t.Run("symbols", func(t *testing.T) { require.ElementsMatch(t, declared(t), exported(t, library)) })
-	for _, name := range []string{"misuse", "fork", "host_function", "signals"} {
-		t.Run(name, func(t *testing.T) {
-			program := filepath.Join(dir, name)
-			run(t, "cc", "-Wall", "-Wextra", "-Werror", "-pthread", "-I../include", "testdata/"+name+".c",
+	sources, err := filepath.Glob("testdata/*.c")
+	require.NoError(t, err)
+	for _, source := range append(sources, manualSample(t)) {
+		t.Run(filepath.Base(source), func(t *testing.T) {
+			program := filepath.Join(t.TempDir(), "program")
+			run(t, "cc", "-Wall", "-Wextra", "-Werror", "-pthread", "-I../include", source,
 				"-o", program, "-L"+dir, "-Wl,-rpath,"+dir, "-Wl,--as-needed", "-lgpupool", "-ldl")
 			run(t, program, library)
 		})
 	}
+}
+
+func manualSample(t *testing.T) (path string) {
+	manual, err := os.ReadFile("../docs/c.md")
+	require.NoError(t, err)
+	path = filepath.Join(t.TempDir(), "manual.c")
+	require.NoError(t, os.WriteFile(path, regexp.MustCompile("(?s)```c\n(.*?)```").FindSubmatch(manual)[1], 0o644))
+	return path
 }
 
 func declared(t *testing.T) (names []string) {

@@ -71,7 +71,9 @@ func writeResult[T any](theirs unsafe.Pointer, ours *T) {
 	clear(wanted[copy(wanted, ourFields(ours)):])
 }
 
-func theirFields(p unsafe.Pointer) []byte { return unsafe.Slice((*byte)(p), *(*uintptr)(p))[sizeBytes:] }
+func theirFields(p unsafe.Pointer) []byte {
+	return unsafe.Slice((*byte)(p), *(*uintptr)(p))[sizeBytes:]
+}
 
 func ourFields[T any](p *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(p)), unsafe.Sizeof(*p))[sizeBytes:]
@@ -88,5 +90,5 @@ func setText(field []byte, text string) {
 
 func goString(p unsafe.Pointer) string { return C.GoString((*C.char)(p)) }
 
-//nolint:unused // Only exports that return a string call it, and core need not have one.
+// cString copies a result for gpupool_string_free to free.
 func cString(s string) unsafe.Pointer { return unsafe.Pointer(C.CString(s)) }

@@ -73,7 +73,8 @@ func (f file) enum(e *model.Enum) {
 }
 
 func (f file) record(s *model.Struct) {
-	f.Line("\n\n@dataclasses.dataclass(frozen=True, slots=True)\nclass %s:", s.Name)
+	// Plain structs are made on hot paths, and a frozen class is three times slower to make.
+	f.Line("\n\n@dataclasses.dataclass(frozen=%s, slots=True)\nclass %s:", boolean(s.Layout != model.Plain), s.Name)
 	f.Indent(func() {
 		f.docstring(s.Doc)
 		f.Line("")

@@ -127,7 +127,7 @@ class BufferInfo:
         )
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=False, slots=True)
 class Use:
     """One buffer of a guard over several."""
 
@@ -144,7 +144,7 @@ class Use:
         return (self.buffer, self.write)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=False, slots=True)
 class View:
     """Where a guarded buffer lies."""
 
@@ -161,7 +161,7 @@ class View:
         return (self.ptr, self.nbytes)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=False, slots=True)
 class Dim:
     """The size of a grid or of a block. Zero counts as one in `y` and `z`."""
 
@@ -180,7 +180,7 @@ class Dim:
         return (self.x, self.y, self.z)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=False, slots=True)
 class Arg:
     """One argument of a kernel."""
 
@@ -241,7 +241,7 @@ class DeviceInfo:
         )
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=False, slots=True)
 class Range:
     """A run of elements."""
 
@@ -299,7 +299,7 @@ class Stats:
         )
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=False, slots=True)
 class Staged:
     """A pair of addresses, good until its transaction ends."""
 

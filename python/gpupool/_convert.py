@@ -102,6 +102,11 @@ class _PyBuffer(ct.Structure):
     _fields_ = (("buf", ct.c_void_p), ("rest", ct.c_void_p * 9))
 
 
+# Indexing makes private copies, which argtypes set by other packages do not affect.
+_get_buffer = ct.pythonapi["PyObject_GetBuffer"]
+_release_buffer = ct.pythonapi["PyBuffer_Release"]
+
+
 def view_of(value: Bytes, name: str) -> memoryview:
     try:
         return memoryview(value)
@@ -119,11 +124,11 @@ def borrow(value: Bytes, name: str, writable: bool) -> Iterator[tuple[ct.c_void_
             raise InvalidArgumentError(f"{name} is read-only")
         # ctypes itself gives the address of writable memory only.
         exported = _PyBuffer()
-        ct.pythonapi["PyObject_GetBuffer"](ct.py_object(view), ct.byref(exported), 0)
+        _get_buffer(ct.py_object(view), ct.byref(exported), 0)
         try:
             yield ct.c_void_p(exported.buf), ct.c_size_t(view.nbytes)
         finally:
-            ct.pythonapi["PyBuffer_Release"](ct.byref(exported))
+            _release_buffer(ct.byref(exported))
 
 
 callbacks: dict[int, Function] = {}

@@ -27,8 +27,8 @@ class DType(NamedTuple):
             if not self.code:
                 return bytes(_numpy().array(value, self.name).tobytes())
             if self.code[0] == "2":
-                return struct.pack(self.code, value.real, value.imag)
-            return struct.pack(self.code, value)
+                return struct.pack("=" + self.code, value.real, value.imag)
+            return struct.pack("=" + self.code, value)
         except (struct.error, OverflowError):
             raise InvalidArgumentError(f"{value!r} does not fit in a {self.name}") from None
 
@@ -93,14 +93,13 @@ class Layout:
     __slots__ = ("count", "dtype", "nbytes", "shape")
 
     def __init__(self, shape: Any, dtype: DType) -> None:
-        try:
-            self.shape = tuple(map(operator.index, shape if _is_sequence(shape) else (shape,)))
-        except TypeError:
-            raise wrong_type(shape, "shape", "an integer or a sequence of integers") from None
-        if min(self.shape, default=0) < 0:
-            raise InvalidArgumentError(f"shape {shape} is negative")
+        if type(shape) is int and shape >= 0:
+            self.shape: tuple[int, ...] = (shape,)
+            self.count = shape
+        else:
+            self.shape = _dimensions(shape)
+            self.count = math.prod(self.shape)
         self.dtype = dtype
-        self.count = math.prod(self.shape)
         self.nbytes = self.count * dtype.itemsize
 
     def __str__(self) -> str:
@@ -124,5 +123,11 @@ class Layout:
         return self.view(bytearray(self.nbytes))
 
 
-def _is_sequence(shape: object) -> bool:
-    return hasattr(shape, "__len__")
+def _dimensions(shape: Any) -> tuple[int, ...]:
+    try:
+        dimensions = tuple(map(operator.index, shape if hasattr(shape, "__len__") else (shape,)))
+    except TypeError:
+        raise wrong_type(shape, "shape", "an integer or a sequence of integers") from None
+    if min(dimensions, default=0) < 0:
+        raise InvalidArgumentError(f"shape {shape} is negative")
+    return dimensions

@@ -17,8 +17,7 @@ class Stream(_api.StreamBase):
     def guard(self, *uses: _api.Use) -> Guard:
         """Guards several buffers at once, all or none. `Guard.ptrs` has their addresses.
 
-        with stream.guard(gpupool.read(x), gpupool.write(y)) as guard:
-            x_ptr, y_ptr = guard.ptrs
+        Each use is `read(buffer)` or `write(buffer)`. One fence releases them all.
         """
         try:
             fields = [(use.buffer, use.write) for use in uses]

@@ -133,7 +133,7 @@ def test_a_buffer_keeps_its_pool(device):
     buf = gpupool.Pool(device).alloc(3)
     gc.collect()
     with buf.info().pool as pool:
-        pool.trim()
+        pool.trim()  # carries out whatever has been discarded
         buf.upload(b"abc", pool.new_stream())
         assert bytes(buf.download()) == b"abc"
 

@@ -1,7 +1,16 @@
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
+
+
+def test_the_manuals_sample(python):
+    manual = Path(__file__).parents[2] / "docs/python.md"
+    if not manual.exists():
+        pytest.skip("needs the docs of a checkout")
+    python(re.search(r"```python\n(.*?)```", manual.read_text(), re.DOTALL)[1])
 
 
 def test_importing_loads_nothing(python):
