@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gpupool/gpupool/core/internal/fence"
@@ -18,13 +19,20 @@ type access struct {
 	lane   *lane
 	claims []claim
 	// awaited is what the claims had to follow, and so what a fence taken later also covers.
-	awaited fence.Set
-	after   fence.Set // scratch for release
-	params  []byte    // scratch for a launch
+	awaited  fence.Set
+	followed int       // how many fences went into awaited
+	after    fence.Set // scratch for release
+	params   []byte    // scratch for a launch
 
 	// A Guard's getters read these without owning the access.
 	ptr, bytes atomic.Uint64
 	hostView   atomic.Bool
+
+	// mu guards what exports share with the guard.
+	mu       sync.Mutex
+	exports  int
+	released bool      // and waiting for the exports
+	late     fence.Set // what the exports, and a release before theirs, leave
 }
 
 // An intent is what a claim is for.
@@ -163,6 +171,7 @@ func (g *access) follow(earlier fence.Set) {
 	for _, f := range earlier {
 		if !f.Passed() && g.lane.line.Sees(f) {
 			g.awaited = g.awaited.With(f)
+			g.followed++
 		}
 	}
 }
@@ -172,7 +181,9 @@ func (g *access) await() error {
 	if g.lane.line == nil {
 		return classify(g.awaited.Wait())
 	}
-	return classify(g.lane.line.AwaitAll(g.awaited))
+	made, err := g.lane.line.AwaitAll(g.awaited)
+	g.lane.waits.add(made, g.followed-made)
+	return classify(err)
 }
 
 // awaitOrCancel is await if the claims went without error. After any error the access is over.
@@ -216,14 +227,14 @@ func (g *access) release(how fencing) error {
 	if g.after, moved, err = g.lane.fenceOff(g.after, how); moved {
 		g.awaited = g.awaited.Emptied()
 	}
-	g.settle(g.after)
+	g.conclude(g.after)
 	return classifyRelease(err)
 }
 
 // finish ends the access with fences that cover its work, and that need not follow its waits.
 func (g *access) finish(after fence.Set) {
 	g.awaited = g.awaited.Emptied()
-	g.settle(after)
+	g.conclude(after)
 }
 
 // cancel ends an access under which no work was queued.
@@ -256,7 +267,8 @@ func (g *access) settle(after fence.Set) {
 	l := g.lane
 	clear(g.claims)
 	g.lane, g.claims = nil, g.claims[:0]
-	g.awaited, g.after = g.awaited.Emptied(), g.after.Emptied()
+	g.awaited, g.after, g.late = g.awaited.Emptied(), g.after.Emptied(), g.late.Emptied()
+	g.followed, g.released = 0, false
 	accesses.Recycle(g.slot)
 	l.leave()
 }

@@ -5,8 +5,6 @@ import (
 	"sync"
 
 	"github.com/gpupool/gpupool/core/internal/fence"
-	"github.com/gpupool/gpupool/core/internal/heap"
-	"github.com/gpupool/gpupool/core/internal/ranges"
 )
 
 // An allocation is the memory of one buffer, or of all the parts that it was split into. Its lock
@@ -35,10 +33,10 @@ type origin struct {
 	addr   uint64
 	bytes  uint64
 
-	block   heap.Block // if it came from the pool
-	member  *member    // if it lies in an arena
-	release Notice     // if another library owns it and wants to know
-	lost    error      // why its contents are gone
+	held    holding // if it came from the pool
+	member  *member // if it lies in an arena
+	release Notice  // if another library owns it and wants to know
+	lost    error   // why its contents are gone
 }
 
 var allocations = sync.Pool{New: func() any { return new(allocation) }}
@@ -55,7 +53,7 @@ func newAllocation(from origin, placed ...fence.Fence) *allocation {
 
 // allocate takes memory from the pool for a buffer, and returns the allocation locked.
 func (l *lane) allocate(bytes uint64, memory Memory, label string) (*allocation, error) {
-	b, err := l.allocLive(bytes, memory)
+	b, err := l.allocLive(bytes, memory, label)
 	if err != nil {
 		return nil, err
 	}
@@ -67,50 +65,10 @@ func (l *lane) allocate(bytes uint64, memory Memory, label string) (*allocation,
 		err = placed.Record()
 	}
 	if err != nil {
-		l.pool.freeLive(b, bytes, memory, fence.Set{b.Inherited})
+		l.pool.freeLive(b, fence.Set{b.Inherited})
 		return nil, classify(err)
 	}
-	return newAllocation(origin{pool: l.pool, memory: memory, label: label, addr: b.Addr, bytes: bytes, block: b}, placed), nil
-}
-
-// allocLive allocates, and counts the memory as live.
-func (l *lane) allocLive(bytes uint64, memory Memory) (b heap.Block, err error) {
-	switch {
-	case bytes == 0:
-	case memory == MemoryPinned:
-		b, err = l.allocPinned(bytes)
-	default:
-		b, err = l.allocDevice(bytes, ranges.Unit)
-	}
-	if err == nil {
-		l.pool.countLive(memory, int64(bytes))
-	}
-	return b, err
-}
-
-func (p *pool) freeLive(b heap.Block, bytes uint64, memory Memory, after fence.Set) {
-	p.countLive(memory, -int64(bytes))
-	p.freeBlock(b, memory, after)
-}
-
-func (p *pool) freeBlock(b heap.Block, memory Memory, after fence.Set) {
-	if memory == MemoryPinned {
-		p.pinned.Free(b, after)
-	} else {
-		p.heap.Free(b, after)
-	}
-}
-
-func (p *pool) countLive(memory Memory, change int64) {
-	total, share := &p.live, &p.streamless.live
-	if memory == MemoryPinned {
-		total, share = &p.pinnedLive, &p.pinnedShare
-	}
-	if change >= 0 {
-		total.Add(share, change)
-	} else {
-		total.Sub(share, -change)
-	}
+	return newAllocation(origin{pool: l.pool, memory: memory, label: label, addr: b.Addr, bytes: bytes, held: b}, placed), nil
 }
 
 // unlock frees the memory if no buffer is left.
@@ -126,8 +84,8 @@ func (a *allocation) unlock() {
 		a.member.arena.vacate(a.member, a.used)
 	case a.release != nil:
 		background.notify(slices.Clone(a.used), a.release)
-	case a.block.Addr != 0:
-		a.pool.freeLive(a.block, a.bytes, a.memory, a.used)
+	default:
+		a.pool.freeLive(a.held, a.used)
 	}
 	a.mu.Lock()
 	a.origin = origin{}

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/gpupool/gpupool/core/internal/fence"
-	"github.com/gpupool/gpupool/core/internal/heap"
 	"github.com/gpupool/gpupool/core/internal/ranges"
 )
 
@@ -59,7 +58,7 @@ type arena struct {
 	mu     sync.Mutex
 	closed bool
 	// segments is one block, unless the arena had to grow around a buffer that could not move.
-	segments []segment
+	segments []holding
 	space    ranges.Space // over addresses
 	free     ranges.Bins
 	members  map[int]*member
@@ -68,11 +67,6 @@ type arena struct {
 	kept []*member
 	// stale is where earlier work may still be under way, for the next buffer there to follow.
 	stale []staleRange
-}
-
-type segment struct {
-	block heap.Block
-	size  uint64
 }
 
 // A member is one allocation in an arena.
@@ -108,7 +102,7 @@ func (p Pool) Arena(bytes int, options ArenaOptions) (Arena, error) {
 	if err != nil {
 		return 0, err
 	}
-	a.segments = []segment{first}
+	a.segments = []holding{first}
 	a.reindex()
 	h, err := arenas.put(a)
 	if err != nil {
@@ -118,9 +112,8 @@ func (p Pool) Arena(bytes int, options ArenaOptions) (Arena, error) {
 }
 
 // newSegment takes memory that no work is using. The caller holds the pool.
-func (a *arena) newSegment(size uint64) (segment, error) {
-	b, err := a.pool.streamless.allocLive(size, a.memory)
-	return segment{b, size}, err
+func (a *arena) newSegment(size uint64) (holding, error) {
+	return a.pool.streamless.allocLive(size, a.memory, a.label)
 }
 
 func (a Arena) lock() (*arena, error) {
@@ -255,7 +248,7 @@ func (a *arena) freeSegments() {
 		after = after.Union(m.after)
 	}
 	for _, s := range a.segments {
-		a.pool.freeLive(s.block, s.size, a.memory, after)
+		a.pool.freeLive(s, after)
 	}
 	a.segments = nil
 }
@@ -344,7 +337,7 @@ func (a *arena) describe() ArenaInfo {
 
 func (a *arena) capacity() (bytes uint64) {
 	for _, s := range a.segments {
-		bytes += s.size
+		bytes += s.bytes
 	}
 	return bytes
 }

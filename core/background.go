@@ -34,6 +34,7 @@ func Quiesce() {
 	background.busy.Lock()
 	defer background.busy.Unlock()
 	background.quiet.Store(true)
+	flushRecordings()
 }
 
 // after keeps the set.

@@ -91,6 +91,7 @@ func (l *lane) allocRaw(size int, align uint64) (Ptr, error) {
 		return 0, err
 	}
 	l.pool.live.Add(&l.live, int64(bytes))
+	l.recordAlloc(b.Addr, bytes, "")
 	l.pool.blocks.Put(b.Addr, rawBlock{Block: b, bytes: bytes})
 	return Ptr(b.Addr), nil
 }
@@ -182,6 +183,7 @@ func (l *lane) freeRaw(b *rawBlock, at fence.Fence) {
 		userLists.Put(b.users)
 	}
 	l.pool.live.Sub(&l.live, int64(b.bytes))
+	l.pool.recordFree(b.Addr)
 	l.pool.heap.Free(b.Block, after)
 }
 

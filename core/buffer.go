@@ -207,14 +207,13 @@ func (a *allocation) dropIfUnused(slot *bufferSlot) {
 
 func (b *buffer) guarded() bool { return b.writing || b.readers > 0 }
 
-// eachBuffer visits the pool's open buffers, with no lock held.
-func (p *pool) eachBuffer(visit func(Buffer, *allocation)) {
+func (p *pool) closeBuffers() {
 	for h := range buffers.Live() {
-		if _, a, err := Buffer(h).lock(); err == nil {
-			ours := a.pool == p
-			if a.mu.Unlock(); ours {
-				visit(Buffer(h), a)
+		if slot, a, err := Buffer(h).lock(); err == nil {
+			if a.pool == p {
+				a.closeBuffer(slot)
 			}
+			a.unlock()
 		}
 	}
 }

@@ -84,17 +84,17 @@ func (a *arena) resize(l *lane, size uint64) error {
 		if !a.closed && a.capacity() == capacity {
 			return a.rearrange(l, append(slices.Clone(a.segments), extra), false)
 		}
-		if a.pool.freeLive(extra.block, extra.size, a.memory, nil); a.closed {
+		if a.pool.freeLive(extra, nil); a.closed {
 			return fail(ErrInvalidHandle, "the arena is closed")
 		}
 	}
 }
 
 // truncated is the first size bytes of the segments.
-func truncated(segments []segment, size uint64) (kept []segment) {
+func truncated(segments []holding, size uint64) (kept []holding) {
 	for _, s := range segments {
-		if s.size = min(s.size, size); s.size > 0 {
-			kept, size = append(kept, s), size-s.size
+		if s.bytes = min(s.bytes, size); s.bytes > 0 {
+			kept, size = append(kept, s), size-s.bytes
 		}
 	}
 	return kept
@@ -102,25 +102,17 @@ func truncated(segments []segment, size uint64) (kept []segment) {
 
 // relocate moves the arena to one new block, if the pool has that to spare.
 func (a *arena) relocate(l *lane, size uint64) error {
-	b, err := a.pool.streamless.allocSpare(size, a.memory)
+	whole, err := a.pool.streamless.allocSpare(size, a.memory)
 	if errors.Is(err, heap.ErrFull) {
 		return errNoRoom
 	} else if err != nil {
 		return err
 	}
-	a.pool.countLive(a.memory, int64(size))
-	if err = a.rearrange(l, []segment{{b, size}}, true); errors.Is(err, errNoRoom) {
-		a.pool.freeLive(b, size, a.memory, nil)
+	a.pool.streamless.countLive(whole, a.label)
+	if err = a.rearrange(l, []holding{whole}, true); errors.Is(err, errNoRoom) {
+		a.pool.freeLive(whole, nil)
 	}
 	return err
-}
-
-// allocSpare takes memory only if that needs no ladder.
-func (l *lane) allocSpare(size uint64, memory Memory) (heap.Block, error) {
-	if memory == MemoryPinned {
-		return l.pool.pinned.Alloc(size)
-	}
-	return l.cache.Alloc(size, ranges.Unit)
 }
 
 // A tenant is a member as a rearrangement finds it.
@@ -133,7 +125,7 @@ type tenant struct {
 // rearrange makes target the arena's segments, moving buffers if compact or if some lie outside
 // it. With errNoRoom nothing has changed. After any other error every buffer is whole where it
 // is, and the arena has both its old segments and the new.
-func (a *arena) rearrange(l *lane, target []segment, compact bool) error {
+func (a *arena) rearrange(l *lane, target []holding, compact bool) error {
 	tenants := a.lockTenants()
 	defer func() {
 		for _, t := range tenants {
@@ -152,7 +144,7 @@ func (a *arena) rearrange(l *lane, target []segment, compact bool) error {
 		a.segments = target
 	} else {
 		for _, s := range target {
-			if !slices.ContainsFunc(a.segments, func(old segment) bool { return old.block == s.block }) {
+			if !slices.ContainsFunc(a.segments, func(old holding) bool { return old.Block == s.Block }) {
 				a.segments = append(a.segments, s)
 			}
 		}
@@ -176,9 +168,9 @@ func (a *arena) placed() []*member {
 	return all
 }
 
-func segmentOf(segments []segment, r *ranges.Range) int {
-	return slices.IndexFunc(segments, func(s segment) bool {
-		return s.block.Addr <= r.Offset && r.End() <= s.block.Addr+s.size
+func segmentOf(segments []holding, r *ranges.Range) int {
+	return slices.IndexFunc(segments, func(s holding) bool {
+		return s.Addr <= r.Offset && r.End() <= s.Addr+s.bytes
 	})
 }
 
@@ -199,16 +191,16 @@ func (a *arena) lockTenants() []tenant {
 
 // plan sends each tenant that can move to the first gap with room. Taken in order, none lands on
 // one that has yet to move, and none moves up. It reports whether all fit.
-func plan(tenants []tenant, target []segment) bool {
+func plan(tenants []tenant, target []holding) bool {
 	type gap struct{ from, to uint64 }
 	var gaps []gap
 	fixed := slices.DeleteFunc(slices.Clone(tenants), func(t tenant) bool { return t.locked != nil })
 	for i, s := range target {
-		from := s.block.Addr
+		from := s.Addr
 		for ; len(fixed) > 0 && segmentOf(target, fixed[0].span) == i; fixed = fixed[1:] {
 			gaps, from = append(gaps, gap{from, fixed[0].span.Offset}), fixed[0].span.End()
 		}
-		gaps = append(gaps, gap{from, s.block.Addr + s.size})
+		gaps = append(gaps, gap{from, s.Addr + s.bytes})
 	}
 	for i := range tenants {
 		if t := &tenants[i]; t.locked != nil {
@@ -232,7 +224,7 @@ func (a *arena) move(l *lane, movers []tenant) error {
 	for _, t := range movers {
 		earlier = earlier.Union(t.locked.used)
 	}
-	if err := l.line.AwaitAll(earlier); err != nil {
+	if _, err := l.line.AwaitAll(earlier); err != nil {
 		return err
 	}
 	s := slider{lane: l}
@@ -271,20 +263,14 @@ func (a *arena) move(l *lane, movers []tenant) error {
 }
 
 // surrender gives the pool what the target leaves of the arena's segments.
-func (a *arena) surrender(target []segment) {
+func (a *arena) surrender(target []holding) {
 	after := a.leftovers()
 	for _, old := range a.segments {
-		i := slices.IndexFunc(target, func(s segment) bool { return s.block == old.block })
-		switch {
-		case i < 0:
-			a.pool.freeLive(old.block, old.size, a.memory, after)
-		case target[i].size == old.size:
-		case a.memory == MemoryPinned:
-			a.pool.countLive(a.memory, -int64(old.size-target[i].size))
-			a.pool.pinned.Shrink(old.block, target[i].size, after)
-		default:
-			a.pool.countLive(a.memory, -int64(old.size-target[i].size))
-			a.pool.heap.Shrink(old.block, target[i].size, after)
+		i := slices.IndexFunc(target, func(s holding) bool { return s.Block == old.Block })
+		if i < 0 {
+			a.pool.freeLive(old, after)
+		} else if target[i].bytes < old.bytes {
+			a.pool.streamless.shrinkLive(old, target[i].bytes, a.label, after)
 		}
 	}
 }
@@ -294,10 +280,10 @@ func (a *arena) reindex() {
 	members := a.placed()
 	a.space, a.free = ranges.Space{}, ranges.Bins{}
 	for i, s := range a.segments {
-		if s.size == 0 {
+		if s.bytes == 0 {
 			continue
 		}
-		rest := a.space.Free(&a.free, a.space.Add(s.block.Addr, s.size))
+		rest := a.space.Free(&a.free, a.space.Add(s.Addr, s.bytes))
 		for ; len(members) > 0 && segmentOf(a.segments, members[0].span) == i; members = members[1:] {
 			m := members[0]
 			m.span = a.space.Carve(rest, m.span.Offset, m.span.Size)

@@ -107,6 +107,8 @@ func closeUnattended(h Handle) error {
 		return Module(h).Close()
 	case kernelKind:
 		return Kernel(h).Close()
+	case exportKind:
+		return Export(h).Close()
 	case subscriptionKind:
 		return Subscription(h).Close()
 	}

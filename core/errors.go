@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/ranges"
@@ -123,5 +121,3 @@ func alignment(align, usual, most int) (uint64, error) {
 	}
 	return uint64(align), nil
 }
-
-func sized[N int | uint64](bytes N) string { return humanize.IBytes(uint64(bytes)) }

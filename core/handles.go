@@ -26,13 +26,14 @@ const (
 	moduleKind
 	kernelKind
 	subscriptionKind
+	exportKind
 )
 
 var kindNames = map[handle.Kind]string{
 	poolKind: "pool", streamKind: "stream", fenceKind: "fence", bufferKind: "buffer",
 	guardKind: "guard", partitionedKind: "partitioned buffer", transactionKind: "transaction",
 	scopeKind: "scope", arenaKind: "arena", moduleKind: "module", kernelKind: "kernel",
-	subscriptionKind: "subscription",
+	subscriptionKind: "subscription", exportKind: "export",
 }
 
 // A table holds objects that come and go often, and are reused in place.

@@ -22,6 +22,7 @@ type lane struct {
 	cache  *heap.Cache
 	own    bool   // the pool made the stream, and destroys it
 	id     uint64 // the driver's; zero if it was not asked, or could not be
+	number uint64 // in traces
 	// outside is the stream's own lane, if this one lies in a capture.
 	outside *lane
 
@@ -29,6 +30,7 @@ type lane struct {
 	live     gauge.Share
 	captured atomic.Pointer[lane] // the lane of the stream's latest capture
 	staged   parking
+	waits    waitCounts
 
 	promises int // open handles that declare the stream lasting; under the pool's lock
 }
@@ -38,7 +40,8 @@ const ended = math.MinInt64 / 2
 
 // newLane returns a lane with one hold. The caller has the pool's lock, or the only reference.
 func (p *pool) newLane(stream driver.Stream, line *fence.Timeline) *lane {
-	l := &lane{pool: p, stream: stream, line: line, cache: p.heap.NewCache(line)}
+	l := &lane{pool: p, stream: stream, line: line, cache: p.heap.NewCache(line), number: p.numbered}
+	p.numbered++
 	l.holds.Store(1)
 	p.lanes[l] = struct{}{}
 	p.users.Add(1)
@@ -74,6 +77,7 @@ func (l *lane) end() {
 	p := l.pool
 	p.mu.Lock()
 	delete(p.lanes, l)
+	p.waits.add(l.waits.read())
 	if p.byHandle[l.stream] == l {
 		delete(p.byHandle, l.stream)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/gpupool/gpupool/core/driver/host"
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/heap"
+	"github.com/gpupool/gpupool/core/internal/record"
 )
 
 // PoolOptions are the settings of a new pool.
@@ -72,6 +73,10 @@ func OpenDriver(device driver.Device, options PoolOptions) (Pool, error) {
 		err = fail(ErrInvalidArgument, "the staging limit must be at least %d bytes, not %d",
 			minStagingLimit, options.StagingLimit)
 	}
+	var recording *record.Writer
+	if err == nil {
+		recording, err = recordingFromEnvironment()
+	}
 	if err != nil {
 		_ = device.Close()
 		return 0, err
@@ -85,6 +90,7 @@ func OpenDriver(device driver.Device, options PoolOptions) (Pool, error) {
 		byHandle:  map[driver.Stream]*lane{},
 	}
 	p.limit.Store(int64(options.Limit))
+	p.recording.Store(recording)
 	p.staging.init(p, options.StagingLimit)
 	p.streamless = p.newLane(0, nil)
 	if p.handle, err = pools.put(p); err != nil {
@@ -153,7 +159,8 @@ var defaultPools struct {
 }
 
 // DefaultPool returns the pool that the whole process shares on a device, named as for [Open].
-// It lasts as long as the process: closing it does nothing.
+// It lasts as long as the process: closing it does nothing. GPUPOOL_LIMIT, such as 8GiB, sets
+// its limit.
 //
 //gpupool:optional device
 //gpupool:borrowed
@@ -163,6 +170,10 @@ func DefaultPool(device string) (Pool, error) {
 	if known := defaultPools.byName[device]; known != 0 {
 		return known, nil
 	}
+	limit, err := sizeFromEnvironment("GPUPOOL_LIMIT")
+	if err != nil {
+		return 0, err
+	}
 	opened, err := openDevice(device, PoolOptions{})
 	if err != nil {
 		return 0, classify(err)
@@ -171,7 +182,7 @@ func DefaultPool(device string) (Pool, error) {
 	shared := defaultPools.byName[name]
 	if shared != 0 {
 		_ = opened.Close() // only a count on the context, which the shared pool still holds
-	} else if shared, err = OpenDriver(opened, PoolOptions{}); err != nil {
+	} else if shared, err = OpenDriver(opened, PoolOptions{Limit: limit}); err != nil {
 		return 0, err
 	}
 	p, _ := pools.get(shared)
@@ -197,12 +208,12 @@ func Devices() ([]DeviceInfo, error) {
 		if i == count {
 			name = "host"
 		}
-		p, err := Open(name, PoolOptions{})
+		device, err := openDevice(name, PoolOptions{})
 		if err != nil {
-			return nil, err
+			return nil, classify(err)
 		}
-		infos[i], err = p.Info()
-		if err = errors.Join(err, p.Close()); err != nil {
+		infos[i], err = describeDevice(device, heap.PageBytesFor(device.Info(), math.MaxInt64), 0)
+		if err = errors.Join(err, device.Close()); err != nil {
 			return nil, classify(err)
 		}
 	}

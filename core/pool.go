@@ -10,6 +10,7 @@ import (
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/gauge"
 	"github.com/gpupool/gpupool/core/internal/heap"
+	"github.com/gpupool/gpupool/core/internal/record"
 )
 
 // Pool is the memory of one device in one context, with its streams. Any thread may use it.
@@ -38,13 +39,18 @@ type pool struct {
 	live, pinnedLive gauge.Gauge
 	pinnedShare      gauge.Share
 
+	recording atomic.Pointer[record.Writer]
+
 	modules sync.Map // the set of *module that are loaded
 
-	mu       sync.Mutex
-	lanes    map[*lane]struct{}
-	byHandle map[driver.Stream]*lane // the latest lane under each driver handle
-	transfer *lane                   // for downloads; made on first use
-	handlers []*subscription
+	mu         sync.Mutex
+	lanes      map[*lane]struct{}
+	byHandle   map[driver.Stream]*lane // the latest lane under each driver handle
+	transfer   *lane                   // for downloads; made on first use
+	handlers   []*subscription
+	peakCached int
+	numbered   uint64     // lanes so far
+	waits      waitCounts // of lanes that have ended
 }
 
 // enter holds the pool for one call. The caller leaves the lane.
@@ -99,15 +105,18 @@ func (p Pool) Info() (DeviceInfo, error) {
 		return DeviceInfo{}, err
 	}
 	defer l.leave()
-	info := l.pool.info
-	free, err := l.pool.device.FreeBytes()
+	return describeDevice(l.pool.device, l.pool.heap.PageBytes(), int(l.pool.limit.Load()))
+}
+
+func describeDevice(device driver.Device, pageBytes uint64, limit int) (DeviceInfo, error) {
+	info := device.Info()
+	free, err := device.FreeBytes()
 	if err != nil {
 		return DeviceInfo{}, classify(err)
 	}
 	return DeviceInfo{
 		Device: deviceName(info), Driver: info.Driver, Name: info.Name, Ordinal: info.Ordinal,
-		TotalBytes: int(info.TotalBytes), FreeBytes: int(free),
-		PageBytes: int(l.pool.heap.PageBytes()), Limit: int(l.pool.limit.Load()),
+		TotalBytes: int(info.TotalBytes), FreeBytes: int(free), PageBytes: int(pageBytes), Limit: limit,
 	}, nil
 }
 
@@ -150,6 +159,7 @@ func (p Pool) Trim() error {
 }
 
 func (p *pool) trim() error {
+	p.stats() // for the peaks of what is about to go
 	p.staging.evictAll()
 	p.heap.Gather()
 	waitErr := waitOutsideCaptures(p.staging.pending().Union(p.heap.Pending()).Union(p.pinned.Pending()))

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 )
@@ -16,6 +17,7 @@ type scope struct {
 
 	mu          sync.Mutex
 	ended       bool
+	label       string
 	temporaries []allocationRef
 	inner       []Scope
 }
@@ -32,6 +34,25 @@ func (p Pool) Scope(stream Stream) (Scope, error) {
 	return scopes.put(&scope{owned: owned{l.pool}, stream: stream})
 }
 
+// SetLabel names the scope's later temporaries, and those of its later inner scopes, where they
+// have no label of their own.
+func (s Scope) SetLabel(label string) error {
+	state, err := scopes.get(s)
+	if err != nil {
+		return err
+	}
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	state.label = label
+	return nil
+}
+
+func (s *scope) currentLabel() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.label
+}
+
 // Scope opens a scope inside this one, which ends with it at the latest.
 //
 //gpupool:parent s
@@ -41,6 +62,9 @@ func (s Scope) Scope() (Scope, error) {
 		return 0, err
 	}
 	inner, err := state.pool.handle.Scope(state.stream)
+	if err == nil {
+		err = inner.SetLabel(state.currentLabel())
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -62,6 +86,7 @@ func (s Scope) Alloc(count, elementBytes int, options BufferOptions) (Buffer, er
 	if err != nil {
 		return 0, err
 	}
+	options.Label = cmp.Or(options.Label, state.currentLabel())
 	b, ref, err := state.pool.handle.alloc(count, elementBytes, state.stream, options)
 	if err != nil {
 		return 0, err

@@ -2,7 +2,6 @@ package core
 
 import (
 	"github.com/gpupool/gpupool/core/internal/fence"
-	"github.com/gpupool/gpupool/core/internal/heap"
 )
 
 const (
@@ -16,9 +15,7 @@ const (
 // short distance is either many small copies, or twice the traffic through a scratch block.
 type slider struct {
 	lane    *lane
-	scratch heap.Block
-	memory  Memory
-	size    uint64 // of scratch
+	scratch holding
 	asked   bool
 }
 
@@ -31,7 +28,7 @@ func (s *slider) slide(to, from, size uint64) (damaged bool, err error) {
 	distance := step
 	viaScratch := step*directSteps < size && s.takeScratch() >= 2*step
 	if viaScratch {
-		step = s.size
+		step = s.scratch.bytes
 	}
 	for done := uint64(0); done < size; done += step {
 		n, source := min(step, size-done), from+done
@@ -62,13 +59,13 @@ func (s *slider) copy(to, from, size uint64) (err error) {
 // takeScratch returns the size of the scratch block: the best that the pool has to spare.
 func (s *slider) takeScratch() uint64 {
 	if s.asked {
-		return s.size
+		return s.scratch.bytes
 	}
 	s.asked = true
 	for _, memory := range [...]Memory{MemoryDevice, MemoryPinned} {
 		for size := uint64(scratchBytes); size >= minChunk; size /= 4 {
 			if b, err := s.lane.allocSpare(size, memory); err == nil {
-				s.scratch, s.memory, s.size = b, memory, size
+				s.scratch = b
 				return size
 			}
 		}
@@ -77,9 +74,9 @@ func (s *slider) takeScratch() uint64 {
 }
 
 func (s *slider) close() {
-	if s.size == 0 {
+	if s.scratch.bytes == 0 {
 		return
 	}
 	used, _ := s.lane.line.Position() // good even so
-	s.lane.pool.freeBlock(s.scratch, s.memory, fence.Set{used})
+	s.lane.pool.freeSpare(s.scratch, fence.Set{used})
 }

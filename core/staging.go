@@ -229,6 +229,16 @@ func (s *staging) sweep() {
 	}
 }
 
+// parkedBytes is the size of the lane's chunk. Sizes change only under the lock.
+func (s *staging) parkedBytes(l *lane) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := l.staged.chunk.Load(); c != nil {
+		return c.size
+	}
+	return 0
+}
+
 func (s *staging) evict(l *lane) { s.giveBack(l.staged.chunk.Swap(nil), false) }
 
 func (s *staging) evictAll() {

@@ -1,12 +1,6 @@
 package core
 
-import (
-	"cmp"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
-)
+import "sync/atomic"
 
 // Stats says where a pool's memory is. Reserved bytes are live, pending or cached.
 type Stats struct {
@@ -16,8 +10,12 @@ type Stats struct {
 	PeakLiveBytes int
 	// PendingBytes is freed device memory whose work is not yet known to be over.
 	PendingBytes int
+	// PeakPendingBytes is the most seen pending, by a call for statistics or when pages were mapped.
+	PeakPendingBytes int
 	// CachedBytes is the rest of the reserved memory: idle, padding, or staging's.
 	CachedBytes int
+	// PeakCachedBytes is the most seen cached, by a call for statistics or a trim.
+	PeakCachedBytes int
 	// ReservedBytes is the device memory that the pool holds.
 	ReservedBytes int
 	// PeakReservedBytes is the most that was ever reserved.
@@ -30,6 +28,10 @@ type Stats struct {
 	PinnedLiveBytes int
 	// PageMoves counts the idle pages that were mapped at a new address.
 	PageMoves int
+	// WaitsMade counts the waits that guards queued on streams.
+	WaitsMade int
+	// WaitsSaved counts the unfinished uses that guards had to follow, and that took no wait.
+	WaitsSaved int
 }
 
 // Stats returns the pool's figures. It neither waits nor asks the driver how far streams are.
@@ -49,13 +51,22 @@ func (p *pool) stats() Stats {
 	usage := p.heap.Usage()
 	idle := max(int(usage.Reserved)-int(live), 0)
 	pending := min(int(usage.Pending), idle)
+	made, saved := p.countWaits()
 	return Stats{
 		LiveBytes: int(live), PeakLiveBytes: int(peakLive),
-		PendingBytes: pending, CachedBytes: idle - pending,
+		PendingBytes: pending, PeakPendingBytes: int(min(usage.PeakPending, usage.PeakReserved)),
+		CachedBytes: idle - pending, PeakCachedBytes: p.notePeakCached(idle - pending),
 		ReservedBytes: int(usage.Reserved), PeakReservedBytes: int(usage.PeakReserved),
 		PinnedBytes: int(pinned), PeakPinnedBytes: int(peakPinned), PinnedLiveBytes: int(pinnedLive),
-		PageMoves: int(usage.Moves),
+		PageMoves: int(usage.Moves), WaitsMade: made, WaitsSaved: saved,
 	}
+}
+
+func (p *pool) notePeakCached(cached int) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.peakCached = max(p.peakCached, cached)
+	return p.peakCached
 }
 
 // ResetPeaks lowers each peak to the present figure.
@@ -66,69 +77,86 @@ func (p Pool) ResetPeaks() error {
 	}
 	defer l.leave()
 	l.pool.live.ResetPeak()
-	l.pool.heap.ResetPeak()
+	l.pool.heap.ResetPeaks()
 	l.pool.pinned.ResetPeak()
+	l.pool.mu.Lock()
+	defer l.pool.mu.Unlock()
+	l.pool.peakCached = 0
 	return nil
 }
 
-// describeUse tells a user who is out of memory what holds it.
-func (p *pool) describeUse() string {
-	stats, limit, free := p.stats(), "none", "an unknown amount"
-	if bytes := p.limit.Load(); bytes != 0 {
-		limit = sized(int(bytes))
+// Available is the largest request that would succeed now, to within two pages.
+func (p Pool) Available() (int, error) {
+	l, err := p.enter()
+	if err != nil {
+		return 0, err
 	}
-	if bytes, err := p.device.FreeBytes(); err == nil {
-		free = sized(bytes)
+	defer l.leave()
+	free, err := l.pool.device.FreeBytes()
+	if err != nil {
+		return 0, classify(err)
 	}
-	text := fmt.Sprintf("live %s, pending %s, reserved %s, limit %s; %s has %s free",
-		sized(stats.LiveBytes), sized(stats.PendingBytes), sized(stats.ReservedBytes), limit, deviceName(p.info), free)
-
-	const shown = 5
-	var largest []string
-	for _, h := range p.holders() {
-		if len(largest) < shown {
-			largest = append(largest, fmt.Sprintf("%s in %s (%d)", sized(h.bytes), h.name, h.count))
-		}
-	}
-	if len(largest) > 0 {
-		text += "; live memory is " + strings.Join(largest, ", ")
-	}
-	return text
+	l.pool.staging.evictAll()
+	l.pool.heap.Gather()
+	return int(l.pool.heap.Largest(free)), nil
 }
 
-// A holder is the live device memory of one label or kind.
-type holder struct {
-	name  string
-	bytes uint64
-	count int
+// StreamStats is one stream's part of a pool's memory. Sizes count in steps of 256 bytes.
+type StreamStats struct {
+	// LiveBytes is the device memory that was allocated on the stream and is not freed, staging's included.
+	LiveBytes int
+	// PeakLiveBytes is the most that was ever live.
+	PeakLiveBytes int
+	// PendingBytes is what has been freed of that, and whose work is not yet known to be over.
+	PendingBytes int
+	// CachedBytes is the idle memory that the stream has at hand.
+	CachedBytes int
+	// PinnedBytes is the staging memory that the stream has at hand.
+	PinnedBytes int
+	// WaitsMade counts the waits that guards queued on the stream.
+	WaitsMade int
+	// WaitsSaved counts the unfinished uses that guards had to follow, and that took no wait.
+	WaitsSaved int
 }
 
-// holders lists them largest first.
-func (p *pool) holders() []holder {
-	byName := map[string]holder{}
-	add := func(kind, label string, bytes uint64) {
-		if label != "" {
-			kind = fmt.Sprintf("%q", label)
-		}
-		h := byName[kind]
-		byName[kind] = holder{kind, h.bytes + bytes, h.count + 1}
+// Stats returns the stream's figures. Memory allocated in a capture is the graph's, and not among them.
+func (s Stream) Stats() (StreamStats, error) {
+	entered, err := s.enter()
+	if err != nil {
+		return StreamStats{}, err
 	}
-	p.blocks.Each(func(b rawBlock) { add("raw blocks", "", b.bytes) })
-	seen := map[*allocation]bool{}
-	p.eachBuffer(func(_ Buffer, a *allocation) {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		if !seen[a] && a.pool == p && a.memory == MemoryDevice && a.block.Addr != 0 {
-			seen[a] = true
-			add("buffers", a.label, a.bytes)
-		}
-	})
-	arenas.each(func(_ Arena, a *arena) {
-		if a.pool == p && a.memory == MemoryDevice {
-			add("arenas", a.label, uint64(a.info().CapacityBytes))
-		}
-	})
-	return slices.SortedFunc(maps.Values(byName), func(a, b holder) int {
-		return cmp.Or(cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.name, b.name))
-	})
+	defer entered.leave()
+	l := entered.base()
+	usage := l.cache.Usage()
+	stats := StreamStats{
+		LiveBytes: int(usage.Taken), PeakLiveBytes: int(usage.PeakTaken),
+		PendingBytes: int(usage.Pending), CachedBytes: int(usage.Cached),
+		PinnedBytes: int(l.pool.staging.parkedBytes(l)),
+	}
+	stats.WaitsMade, stats.WaitsSaved = l.waits.read()
+	return stats, nil
+}
+
+type waitCounts struct{ made, saved atomic.Int64 }
+
+func (w *waitCounts) add(made, saved int) {
+	if made != 0 {
+		w.made.Add(int64(made))
+	}
+	if saved != 0 {
+		w.saved.Add(int64(saved))
+	}
+}
+
+func (w *waitCounts) read() (made, saved int) { return int(w.made.Load()), int(w.saved.Load()) }
+
+func (p *pool) countWaits() (made, saved int) {
+	var all waitCounts
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all.add(p.waits.read())
+	for l := range p.lanes {
+		all.add(l.waits.read())
+	}
+	return all.read()
 }

@@ -19,19 +19,24 @@ var lingering atomic.Int64
 func (p Pool) Close() error {
 	drainDiscards()
 	state, err := p.shut()
-	if state == nil {
-		return err
+	if state != nil {
+		err = cmp.Or(state.finish(), err)
 	}
-	if !state.users.CompareAndSwap(1, 0) {
-		err := state.heap.Trim()
-		state.leave()
-		return classifyRelease(err)
+	return err
+}
+
+// finish leaves a pool that is shut, and releases it here and now if nothing else holds it.
+func (p *pool) finish() error {
+	if !p.users.CompareAndSwap(1, 0) {
+		defer p.leave()
+		return classifyRelease(p.heap.Trim())
 	}
-	pending := state.pendingAtClose()
-	if err = pending.Wait(); err != nil {
-		err = pending.Wait()
+	pending := p.pendingAtClose()
+	err := pending.Wait()
+	if err != nil {
+		err = pending.Wait() // giving up leaks the whole pool
 	}
-	return state.release(err)
+	return p.release(err)
 }
 
 // shut closes every handle without waiting. It returns the pool, which the caller must leave, or
@@ -51,12 +56,13 @@ func (p Pool) shut() (*pool, error) {
 	transfer := state.transfer
 	state.mu.Unlock()
 
+	err = state.recordTo(nil)
 	state.closeHandles()
 	if transfer != nil {
 		transfer.leave()
 	}
 	state.streamless.leave()
-	return state, nil
+	return state, err
 }
 
 func (p *pool) closeHandles() {
@@ -67,7 +73,7 @@ func (p *pool) closeHandles() {
 	closeOwned(kernels, p, Kernel.Close)
 	closeOwned(modules, p, Module.Close)
 	closeOwned(subscriptions, p, Subscription.Close)
-	p.eachBuffer(func(b Buffer, _ *allocation) { _ = b.Close() })
+	p.closeBuffers()
 	p.closeFences()
 }
 

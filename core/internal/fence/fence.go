@@ -12,6 +12,8 @@ package fence
 import (
 	"errors"
 	"time"
+
+	"github.com/gpupool/gpupool/core/driver"
 )
 
 // ErrHeldByGraph is the answer to waiting for a fence that only the end of a graph can pass.
@@ -57,6 +59,22 @@ func (f Fence) Wait() error {
 		return ErrHeldByGraph
 	}
 	return f.Line.wait(f.Seq)
+}
+
+// HoldBack makes a stream of the fence's device wait for it. The stream is in the fence's capture,
+// or like it in none.
+func (f Fence) HoldBack(waiter driver.Stream) error {
+	return f.holdBack(f.Line.registry.device, waiter)
+}
+
+func (f Fence) holdBack(device driver.Device, waiter driver.Stream) error {
+	f.Line.mu.Lock()
+	defer f.Line.mu.Unlock()
+	m, err := f.Line.markFor(f.Seq)
+	if m == nil {
+		return err
+	}
+	return device.Wait(waiter, m.event)
 }
 
 // Backoff spaces out the polls of a wait that cannot block on one event.

@@ -92,36 +92,45 @@ func (t *Timeline) Sees(f Fence) bool {
 // wait can be queued: the host awaits an outside fence, and a captured one is left to whoever
 // launches the graph.
 func (t *Timeline) Await(f Fence) error {
-	switch {
-	case f.Line == t, f.Passed(), !t.Sees(f):
-		return nil
-	case f.Line.capture != t.capture:
-		return f.Wait()
-	}
-	waited := &t.waited[f.Line.id%uint64(len(t.waited))]
-	t.mu.Lock()
-	known := waited.line == f.Line.id && waited.seq >= f.Seq
-	t.mu.Unlock()
-	if known {
-		return nil
-	}
-	if err := f.Line.holdBack(t, f.Seq); err != nil {
-		return err
-	}
-	t.mu.Lock()
-	waited.line, waited.seq = f.Line.id, f.Seq
-	t.mu.Unlock()
-	return nil
+	_, err := t.await(f)
+	return err
 }
 
-// AwaitAll is Await for each fence of s.
-func (t *Timeline) AwaitAll(s Set) error {
+// AwaitAll is Await for each fence of s. It returns how many waits that took.
+func (t *Timeline) AwaitAll(s Set) (waits int, _ error) {
 	for _, f := range s {
-		if err := t.Await(f); err != nil {
-			return err
+		waited, err := t.await(f)
+		if err != nil {
+			return waits, err
+		}
+		if waited {
+			waits++
 		}
 	}
-	return nil
+	return waits, nil
+}
+
+func (t *Timeline) await(f Fence) (waited bool, _ error) {
+	switch {
+	case f.Line == t, f.Passed(), !t.Sees(f):
+		return false, nil
+	case f.Line.capture != t.capture:
+		return true, f.Wait()
+	}
+	last := &t.waited[f.Line.id%uint64(len(t.waited))]
+	t.mu.Lock()
+	known := last.line == f.Line.id && last.seq >= f.Seq
+	t.mu.Unlock()
+	if known {
+		return false, nil
+	}
+	if err := f.holdBack(t.registry.device, t.stream); err != nil {
+		return false, err
+	}
+	t.mu.Lock()
+	last.line, last.seq = f.Line.id, f.Seq
+	t.mu.Unlock()
+	return true, nil
 }
 
 // Capture is the id of the capture that the timeline lies in, or zero.
@@ -173,17 +182,6 @@ func (t *Timeline) StillCapturing() bool {
 
 // End passes every fence of a captured timeline. It takes no lock and calls no driver.
 func (t *Timeline) End() { t.passed.Store(math.MaxUint64) }
-
-// holdBack makes the waiter's stream wait for seq.
-func (t *Timeline) holdBack(waiter *Timeline, seq uint64) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	m, err := t.markFor(seq)
-	if m == nil {
-		return err
-	}
-	return waiter.registry.device.Wait(waiter.stream, m.event)
-}
 
 func (t *Timeline) recordStream(e driver.Event) error {
 	return t.registry.device.Record(e, t.stream)

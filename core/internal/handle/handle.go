@@ -108,14 +108,25 @@ func (t *Table[T]) Issued(h uint64) bool {
 		generationOf(h) != 0 && generationOf(h) <= generationOf(s.Handle())
 }
 
+// All yields every slot, whether or not it is in use.
+func (t *Table[T]) All() iter.Seq[*Slot[T]] {
+	return func(yield func(*Slot[T]) bool) {
+		for _, chunk := range t.loadChunks() {
+			for i := range chunk {
+				if !yield(&chunk[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // Live yields the handles that are live as it reaches them.
 func (t *Table[T]) Live() iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
-		for _, chunk := range t.loadChunks() {
-			for i := range chunk {
-				if h := chunk[i].live.Load(); h != 0 && !yield(h) {
-					return
-				}
+		for s := range t.All() {
+			if h := s.live.Load(); h != 0 && !yield(h) {
+				return
 			}
 		}
 	}

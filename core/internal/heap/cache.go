@@ -33,6 +33,8 @@ type Cache struct {
 	closed    bool
 	hoarding  atomic.Bool // it is among the heap's hoarders
 	meetings  atomic.Int32
+	// taken is the size of the blocks that the cache gave out, and that are not yet freed.
+	taken, peakTaken atomic.Int64
 
 	// The heap's lock guards these.
 	freed  ranges.Bins
@@ -129,6 +131,9 @@ func (c *Cache) block(r *ranges.Range, inSlab bool) Block {
 	if r == nil {
 		return Block{}
 	}
+	if taken := c.taken.Add(int64(r.Size)); taken > c.peakTaken.Load() {
+		c.peakTaken.Store(taken)
+	}
 	return Block{Addr: r.Offset, Inherited: c.fenceOf(r), span: r, cache: c, inSlab: inSlab}
 }
 
@@ -208,15 +213,6 @@ func (c *Cache) Close() {
 	c.mu.Unlock()
 	c.shed(worthShedding)
 	c.heap.pruneClosed()
-}
-
-func (c *Cache) pendingBytes(bins *ranges.Bins) (bytes uint64) {
-	for r := range bins.All() {
-		if !c.fenceOf(r).Passed() {
-			bytes += r.Size
-		}
-	}
-	return bytes
 }
 
 // lastFreed is the fence after which all of the cache's freed ranges are clean.

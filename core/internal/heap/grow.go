@@ -22,6 +22,7 @@ func (h *Heap) obtain(c *Cache, size, wanted, align uint64, round fence.Round) (
 		return r, nil
 	}
 	h.sweepHoarders()
+	pending := h.limbo.pendingBytes(nil)
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -34,6 +35,7 @@ func (h *Heap) obtain(c *Cache, size, wanted, align uint64, round fence.Round) (
 			break
 		}
 	}
+	h.peakPending = max(h.peakPending, pending+h.pendingBytes())
 	_ = h.unmapVacated(round) // the addresses stay out of use, and Trim reports it
 	r, err := h.grow(c, wanted, align)
 	if errors.Is(err, ErrFull) && wanted > size {

@@ -55,20 +55,21 @@ type Heap struct {
 	addressBytes uint64
 	limbo        limbo
 
-	mu        sync.Mutex
-	limit     uint64
-	pages     *pages.Table
-	space     ranges.Space
-	first     *ranges.Range // the lowest range; nil until the addresses are reserved
-	unmapped  ranges.Bins
-	clean     ranges.Bins
-	owners    []*Cache // those that may have freed ranges
-	hoarders  []*Cache // those that may have empty slabs
-	caches    map[*Cache]struct{}
-	vacated   []vacated
-	taken     uint64 // by large blocks and slabs
-	peakTaken uint64
-	pieces    []*ranges.Range // scratch for grow
+	mu          sync.Mutex
+	limit       uint64
+	pages       *pages.Table
+	space       ranges.Space
+	first       *ranges.Range // the lowest range; nil until the addresses are reserved
+	unmapped    ranges.Bins
+	clean       ranges.Bins
+	owners      []*Cache // those that may have freed ranges
+	hoarders    []*Cache // those that may have empty slabs
+	caches      map[*Cache]struct{}
+	vacated     []vacated
+	taken       uint64 // by large blocks and slabs
+	peakTaken   uint64
+	peakPending uint64
+	pieces      []*ranges.Range // scratch for grow
 }
 
 // A vacated address has lost its page to a move, and is unmapped once its fence has passed.
@@ -77,15 +78,22 @@ type vacated struct {
 	fence fence.Fence
 }
 
-// New returns a heap that holds nothing, and never more than limit.
-func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
-	// The driver charges by the page, nearly whatever its size, and each hole between live blocks
-	// wastes up to a page or two. Under a small limit the waste matters more.
-	const usualPage, pagesPerLimit, addressesPerByte = 8 << 20, 256, 8
+// PageBytesFor is the step in which a heap grows. The driver charges by the page, nearly whatever
+// its size, and each hole between live blocks wastes up to a page or two. Under a small limit the
+// waste matters more.
+func PageBytesFor(info driver.Info, limit uint64) uint64 {
+	const usualPage, pagesPerLimit = 8 << 20, 256
 	pageBytes := max(usualPage, info.Granularity)
 	for pageBytes > info.Granularity && pageBytes*pagesPerLimit > min(limit, info.TotalBytes) {
 		pageBytes /= 2
 	}
+	return pageBytes
+}
+
+// New returns a heap that holds nothing, and never more than limit.
+func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
+	const addressesPerByte = 8
+	pageBytes := PageBytesFor(info, limit)
 	return &Heap{
 		pageBytes:    pageBytes,
 		addressBytes: ranges.AlignUp(addressesPerByte*info.TotalBytes, pageBytes),
@@ -128,6 +136,7 @@ func (h *Heap) Free(b Block, after fence.Set) {
 	if b.span == nil {
 		return
 	}
+	b.cache.taken.Add(-int64(b.span.Size))
 	var stamp uint64
 	for _, f := range after {
 		if f.Passed() {
@@ -203,38 +212,6 @@ func (h *Heap) fit(c *Cache, size, align uint64) *ranges.Range {
 func (h *Heap) count(size uint64) {
 	h.taken += size
 	h.peakTaken = max(h.peakTaken, h.taken)
-}
-
-// Usage is the heap's figures, in bytes.
-type Usage struct {
-	Reserved, PeakReserved uint64
-	// Pending has been freed, and is not yet known to be safe for every stream.
-	Pending uint64
-	// Moves counts pages.
-	Moves uint64
-}
-
-// Usage calls no driver.
-func (h *Heap) Usage() Usage {
-	pending := h.limbo.pendingBytes()
-	for _, c := range h.allCaches() {
-		c.mu.Lock()
-		pending += c.pendingBytes(&c.free)
-		c.mu.Unlock()
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, c := range h.owners {
-		pending += c.pendingBytes(&c.freed)
-	}
-	return Usage{Reserved: h.pages.Bytes(), PeakReserved: h.pages.PeakBytes, Pending: pending, Moves: h.pages.Moves}
-}
-
-// ResetPeak lowers the peak of reserved bytes to what is reserved now.
-func (h *Heap) ResetPeak() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.pages.PeakBytes = h.pages.Bytes()
 }
 
 func (h *Heap) allCaches() []*Cache {

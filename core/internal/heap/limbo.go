@@ -61,11 +61,12 @@ func (l *limbo) fences() (all fence.Set) {
 	return all
 }
 
-func (l *limbo) pendingBytes() (bytes uint64) {
+// pendingBytes counts the blocks that one cache allocated, or with nil, all.
+func (l *limbo) pendingBytes(of *Cache) (bytes uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, w := range l.waiting {
-		if !w.after.Passed() {
+		if !w.after.Passed() && (of == nil || of == w.block.cache) {
 			bytes += w.block.span.Size
 		}
 	}

@@ -1,0 +1,146 @@
+package core
+
+import (
+	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/internal/fence"
+)
+
+// Export holds a guard's claim for another library's array, until that array is dropped. The
+// buffer stays guarded until the guard is released and all its exports are closed.
+type Export Handle
+
+var exports = newDirectory[Export, export](exportKind)
+
+type export struct {
+	access *access
+	onHost bool
+	// elsewhere says that the array was handed to another stream than the guard's.
+	elsewhere bool
+}
+
+// Export extends the guard to an array on the device. Consumer is the CUstream that will use the
+// array, which is made to wait for the guard's; zero is none.
+//
+// Nothing tells which streams an array has been used on. So if the export outlives the release,
+// the buffer's next use follows all work in the context, by a context-wide event.
+//
+//gpupool:optional consumer
+//gpupool:parent g
+func (g Guard) Export(consumer uintptr) (Export, error) {
+	state, err := g.share()
+	if err != nil {
+		return 0, err
+	}
+	l, waiter := state.lane, driver.Stream(consumer)
+	e := &export{access: state, elsewhere: waiter != 0 && waiter != l.stream}
+	if e.elsewhere && l.line != nil {
+		err = l.holdBack(waiter)
+	}
+	return e.publish(err)
+}
+
+// holdBack makes a stream that the pool does not keep wait for the lane's.
+func (l *lane) holdBack(waiter driver.Stream) error {
+	if !l.pool.info.ForeignStreams {
+		return fail(ErrUnsupported, "foreign streams need CUDA, and this pool is on %s", deviceName(l.pool.info))
+	}
+	capture, err := l.pool.device.Capture(waiter)
+	if err != nil {
+		return err
+	}
+	c, err := l.base().inCapture()
+	if c != nil {
+		defer c.leave()
+		l = c
+	}
+	if err != nil {
+		return err
+	}
+	if capture != l.capture() {
+		return fail(ErrCapture, "a guard and its array's stream must be of the same graph capture, or both of none")
+	}
+	f, err := l.line.Record()
+	if err != nil {
+		return err
+	}
+	return f.HoldBack(waiter)
+}
+
+// ExportToHost extends a blocking guard to an array that only the host uses.
+//
+//gpupool:parent g
+func (g Guard) ExportToHost() (Export, error) {
+	state, err := g.share()
+	if err != nil {
+		return 0, err
+	}
+	if state.lane.line != nil {
+		err = fail(ErrInvalidArgument, "only a blocking guard has waited for the device, so only that can be exported to the host")
+	}
+	return (&export{access: state, onHost: true}).publish(err)
+}
+
+// share counts one more export of the guard.
+func (g Guard) share() (*access, error) {
+	if slot := accesses.Get(uint64(g)); slot != nil {
+		slot.Value.mu.Lock()
+		defer slot.Value.mu.Unlock()
+		if slot.Is(uint64(g)) {
+			slot.Value.exports++
+			return &slot.Value, nil
+		}
+	}
+	return nil, accesses.refuse(g)
+}
+
+func (e *export) publish(err error) (h Export, _ error) {
+	if err == nil {
+		h, err = exports.put(e)
+	}
+	if err != nil {
+		e.onHost = true // nothing has used it
+		e.close()
+	}
+	return h, classify(err)
+}
+
+// Close tells that the array has been dropped. It calls no driver, but a deleter that may run at
+// any time should discard the handle.
+//
+//gpupool:destructor
+func (e Export) Close() error {
+	state, err := exports.remove(e)
+	if state != nil {
+		state.close()
+	}
+	return err
+}
+
+func (e *export) close() {
+	g := e.access
+	g.mu.Lock()
+	if !e.onHost && (g.released || e.elsewhere) {
+		g.late = g.late.With(g.lane.pool.timelines.Context().Next())
+	}
+	g.exports--
+	last := g.released && g.exports == 0
+	g.mu.Unlock()
+	if last {
+		g.settle(g.late)
+	}
+}
+
+// conclude gives up the claims, or leaves that to the last export.
+func (g *access) conclude(after fence.Set) {
+	g.mu.Lock()
+	g.released = g.exports > 0
+	if g.released || len(g.late) > 0 {
+		g.late = g.late.Union(after)
+		after = g.late
+	}
+	deferred := g.released
+	g.mu.Unlock()
+	if !deferred {
+		g.settle(after)
+	}
+}

@@ -1,0 +1,105 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Report tells, as text for people, what is still live: a line for each label, largest first.
+func (p Pool) Report() (string, error) {
+	l, err := p.enter()
+	if err != nil {
+		return "", err
+	}
+	defer l.leave()
+	var text strings.Builder
+	fmt.Fprintln(&text, l.pool.describeTotals())
+	for _, memory := range [...]Memory{MemoryDevice, MemoryPinned} {
+		for _, h := range l.pool.holders(memory) {
+			fmt.Fprintln(&text, " ", h)
+		}
+	}
+	return text.String(), nil
+}
+
+func (p *pool) describeTotals() string {
+	stats, limit, free := p.stats(), "none", "an unknown amount"
+	if bytes := p.limit.Load(); bytes != 0 {
+		limit = sized(int(bytes))
+	}
+	if bytes, err := p.device.FreeBytes(); err == nil {
+		free = sized(bytes)
+	}
+	return fmt.Sprintf("live %s, pending %s, reserved %s, limit %s; %s has %s free",
+		sized(stats.LiveBytes), sized(stats.PendingBytes), sized(stats.ReservedBytes), limit, deviceName(p.info), free)
+}
+
+// describeUse tells a user who is out of memory what holds it.
+func (p *pool) describeUse() string {
+	const shown = 5
+	text, separator := p.describeTotals(), "; live memory is "
+	holders := p.holders(MemoryDevice)
+	for _, h := range holders[:min(shown, len(holders))] {
+		text, separator = text+separator+h.String(), ", "
+	}
+	return text
+}
+
+// A holder is the live memory of one kind under one label.
+type holder struct {
+	holderName
+	bytes uint64
+	count int
+}
+
+type holderName struct{ kind, label string }
+
+func (h holder) String() string {
+	text := fmt.Sprintf("%s in %d %s", sized(h.bytes), h.count, h.kind)
+	if h.count != 1 {
+		text += "s"
+	}
+	if h.label != "" {
+		text += " " + strconv.Quote(h.label)
+	}
+	return text
+}
+
+// holders lists them largest first.
+func (p *pool) holders(memory Memory) []holder {
+	byName := map[holderName]holder{}
+	add := func(kind, label string, bytes uint64) {
+		if memory == MemoryPinned {
+			kind = "pinned " + kind
+		}
+		name := holderName{kind, label}
+		byName[name] = holder{name, byName[name].bytes + bytes, byName[name].count + 1}
+	}
+	if memory == MemoryDevice {
+		p.blocks.Each(func(b rawBlock) { add("raw block", "", b.bytes) })
+	}
+	// Closed buffers count too, as one that a forgotten guard or array holds is the hardest to find.
+	for slot := range buffers.All() {
+		a := slot.Value.allocation.Load()
+		if a == nil {
+			continue
+		}
+		a.mu.Lock()
+		if a.pool == p && a.memory == memory && a.held.bytes > 0 && len(a.buffers) > 0 && a.buffers[0] == slot {
+			add("buffer", a.label, a.bytes)
+		}
+		a.mu.Unlock()
+	}
+	arenas.each(func(h Arena, a *arena) {
+		if a.pool == p && a.memory == memory {
+			add("arena", a.label, uint64(a.info().CapacityBytes))
+		}
+	})
+	return slices.SortedFunc(maps.Values(byName), func(a, b holder) int {
+		return cmp.Or(cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.label, b.label), cmp.Compare(a.kind, b.kind))
+	})
+}
