@@ -33,6 +33,14 @@ PUBLIC gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out
   return status;
 }
 
+HIDDEN gpupool_status go_parse_size(const void *, const void *);
+PUBLIC gpupool_status gpupool_parse_size(const char *text, int64_t *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_parse_size(text, out));
+  return status;
+}
+
 HIDDEN gpupool_status go_pool_arena(uint64_t, int64_t, const void *, const void *);
 PUBLIC gpupool_status gpupool_pool_arena(
   gpupool_pool pool,
@@ -291,6 +299,30 @@ PUBLIC gpupool_status gpupool_pool_trim(gpupool_pool pool) {
   return status;
 }
 
+HIDDEN gpupool_status go_pool_start_recording(uint64_t, const void *);
+PUBLIC gpupool_status gpupool_pool_start_recording(gpupool_pool pool, const char *path) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_pool_start_recording((uintptr_t)pool, path));
+  return status;
+}
+
+HIDDEN gpupool_status go_pool_stop_recording(uint64_t);
+PUBLIC gpupool_status gpupool_pool_stop_recording(gpupool_pool pool) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_pool_stop_recording((uintptr_t)pool));
+  return status;
+}
+
+HIDDEN gpupool_status go_pool_report(uint64_t, const void *);
+PUBLIC gpupool_status gpupool_pool_report(gpupool_pool pool, char **out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_pool_report((uintptr_t)pool, out));
+  return status;
+}
+
 HIDDEN gpupool_status go_pool_scope(uint64_t, uint64_t, const void *);
 PUBLIC gpupool_status gpupool_pool_scope(
   gpupool_pool pool,
@@ -315,6 +347,14 @@ PUBLIC gpupool_status gpupool_pool_reset_peaks(gpupool_pool pool) {
   if (gp_barred()) return gp_refuse(__func__);
   gpupool_status status;
   CALL_GO(status = go_pool_reset_peaks((uintptr_t)pool));
+  return status;
+}
+
+HIDDEN gpupool_status go_pool_available(uint64_t, const void *);
+PUBLIC gpupool_status gpupool_pool_available(gpupool_pool pool, int64_t *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_pool_available((uintptr_t)pool, out));
   return status;
 }
 
@@ -394,6 +434,14 @@ PUBLIC gpupool_status gpupool_stream_guard(
   if (gp_barred()) return gp_refuse(__func__);
   gpupool_status status;
   CALL_GO(status = go_stream_guard((uintptr_t)stream, uses, uses_len, views, views_len, out));
+  return status;
+}
+
+HIDDEN gpupool_status go_stream_get_stats(uint64_t, const void *);
+PUBLIC gpupool_status gpupool_stream_get_stats(gpupool_stream stream, gpupool_stream_stats *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_stream_get_stats((uintptr_t)stream, out));
   return status;
 }
 
@@ -645,6 +693,25 @@ PUBLIC gpupool_status gpupool_buffer_download(
   return status;
 }
 
+HIDDEN gpupool_status go_guard_export(uint64_t, uintptr_t, const void *);
+PUBLIC gpupool_status gpupool_guard_export(
+  gpupool_guard guard,
+  uintptr_t consumer,
+  gpupool_export *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_guard_export((uintptr_t)guard, consumer, out));
+  return status;
+}
+
+HIDDEN gpupool_status go_guard_export_to_host(uint64_t, const void *);
+PUBLIC gpupool_status gpupool_guard_export_to_host(gpupool_guard guard, gpupool_export *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_guard_export_to_host((uintptr_t)guard, out));
+  return status;
+}
+
 HIDDEN gpupool_status go_guard_ptr(uint64_t, const void *);
 PUBLIC gpupool_status gpupool_guard_ptr(gpupool_guard guard, gpupool_ptr *out) {
   if (gp_barred()) return gp_refuse(__func__);
@@ -881,6 +948,14 @@ PUBLIC gpupool_status gpupool_fence_notify(
   return status;
 }
 
+HIDDEN gpupool_status go_scope_set_label(uint64_t, const void *);
+PUBLIC gpupool_status gpupool_scope_set_label(gpupool_scope scope, const char *label) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_scope_set_label((uintptr_t)scope, label));
+  return status;
+}
+
 HIDDEN gpupool_status go_scope_scope(uint64_t, const void *);
 PUBLIC gpupool_status gpupool_scope_scope(gpupool_scope scope, gpupool_scope *out) {
   if (gp_barred()) return gp_refuse(__func__);
@@ -954,6 +1029,17 @@ PUBLIC gpupool_status gpupool_transaction_end(gpupool_transaction transaction) {
   }
   gpupool_status status;
   CALL_GO(status = go_transaction_end((uintptr_t)transaction));
+  return status;
+}
+
+HIDDEN gpupool_status go_export_close(uint64_t);
+PUBLIC gpupool_status gpupool_export_close(gpupool_export export_) {
+  if (gp_barred()) {
+    gpupool_discard(export_);
+    return GPUPOOL_OK;
+  }
+  gpupool_status status;
+  CALL_GO(status = go_export_close((uintptr_t)export_));
   return status;
 }
 

@@ -124,26 +124,55 @@ type cStats struct {
 	LiveBytes         int
 	PeakLiveBytes     int
 	PendingBytes      int
+	PeakPendingBytes  int
 	CachedBytes       int
+	PeakCachedBytes   int
 	ReservedBytes     int
 	PeakReservedBytes int
 	PinnedBytes       int
 	PeakPinnedBytes   int
 	PinnedLiveBytes   int
 	PageMoves         int
+	WaitsMade         int
+	WaitsSaved        int
 }
 
 func (c *cStats) set(v *core.Stats) {
 	c.LiveBytes = v.LiveBytes
 	c.PeakLiveBytes = v.PeakLiveBytes
 	c.PendingBytes = v.PendingBytes
+	c.PeakPendingBytes = v.PeakPendingBytes
 	c.CachedBytes = v.CachedBytes
+	c.PeakCachedBytes = v.PeakCachedBytes
 	c.ReservedBytes = v.ReservedBytes
 	c.PeakReservedBytes = v.PeakReservedBytes
 	c.PinnedBytes = v.PinnedBytes
 	c.PeakPinnedBytes = v.PeakPinnedBytes
 	c.PinnedLiveBytes = v.PinnedLiveBytes
 	c.PageMoves = v.PageMoves
+	c.WaitsMade = v.WaitsMade
+	c.WaitsSaved = v.WaitsSaved
+}
+
+type cStreamStats struct {
+	_             uintptr
+	LiveBytes     int
+	PeakLiveBytes int
+	PendingBytes  int
+	CachedBytes   int
+	PinnedBytes   int
+	WaitsMade     int
+	WaitsSaved    int
+}
+
+func (c *cStreamStats) set(v *core.StreamStats) {
+	c.LiveBytes = v.LiveBytes
+	c.PeakLiveBytes = v.PeakLiveBytes
+	c.PendingBytes = v.PendingBytes
+	c.CachedBytes = v.CachedBytes
+	c.PinnedBytes = v.PinnedBytes
+	c.WaitsMade = v.WaitsMade
+	c.WaitsSaved = v.WaitsSaved
 }
 
 type cStageOptions struct {
@@ -232,6 +261,23 @@ func go_default_pool(pDevice unsafe.Pointer, pOut unsafe.Pointer) (status int32)
 	}
 	quiesceAtExit(goString(pDevice))
 	*(*core.Pool)(pOut) = vOut
+	return 0
+}
+
+//export go_parse_size
+func go_parse_size(pText unsafe.Pointer, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pText == nil {
+		return fail(isNull("text"))
+	}
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.ParseSize(goString(pText))
+	if err != nil {
+		return fail(err)
+	}
+	*(*int)(pOut) = vOut
 	return 0
 }
 
@@ -443,6 +489,35 @@ func go_pool_trim(pPool uint64) (status int32) {
 	return statusOf(core.Pool(pPool).Trim())
 }
 
+//export go_pool_start_recording
+func go_pool_start_recording(pPool uint64, pPath unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pPath == nil {
+		return fail(isNull("path"))
+	}
+	return statusOf(core.Pool(pPool).StartRecording(goString(pPath)))
+}
+
+//export go_pool_stop_recording
+func go_pool_stop_recording(pPool uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Pool(pPool).StopRecording())
+}
+
+//export go_pool_report
+func go_pool_report(pPool uint64, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Pool(pPool).Report()
+	if err != nil {
+		return fail(err)
+	}
+	*(*unsafe.Pointer)(pOut) = cString(vOut)
+	return 0
+}
+
 //export go_pool_scope
 func go_pool_scope(pPool uint64, pStream uint64, pOut unsafe.Pointer) (status int32) {
 	defer catch(&status)
@@ -477,6 +552,20 @@ func go_pool_get_stats(pPool uint64, pOut unsafe.Pointer) (status int32) {
 func go_pool_reset_peaks(pPool uint64) (status int32) {
 	defer catch(&status)
 	return statusOf(core.Pool(pPool).ResetPeaks())
+}
+
+//export go_pool_available
+func go_pool_available(pPool uint64, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Pool(pPool).Available()
+	if err != nil {
+		return fail(err)
+	}
+	*(*int)(pOut) = vOut
+	return 0
 }
 
 //export go_pool_new_stream
@@ -570,6 +659,22 @@ func go_stream_guard(pStream uint64, pUses unsafe.Pointer, pUsesLen uintptr, pVi
 		return fail(err)
 	}
 	*(*core.Guard)(pOut) = vOut
+	return 0
+}
+
+//export go_stream_get_stats
+func go_stream_get_stats(pStream uint64, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if err := checkSize(pOut, "out"); err != nil {
+		return fail(err)
+	}
+	vOut, err := core.Stream(pStream).Stats()
+	if err != nil {
+		return fail(err)
+	}
+	var cOut cStreamStats
+	cOut.set(&vOut)
+	writeResult(pOut, &cOut)
 	return 0
 }
 
@@ -800,6 +905,34 @@ func go_buffer_download(pBuffer uint64, pOut unsafe.Pointer, pOutLen uintptr, pO
 		return fail(err)
 	}
 	return statusOf(core.Buffer(pBuffer).Download(vOut, int(pOffset)))
+}
+
+//export go_guard_export
+func go_guard_export(pGuard uint64, pConsumer uintptr, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Guard(pGuard).Export(pConsumer)
+	if err != nil {
+		return fail(err)
+	}
+	*(*core.Export)(pOut) = vOut
+	return 0
+}
+
+//export go_guard_export_to_host
+func go_guard_export_to_host(pGuard uint64, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Guard(pGuard).ExportToHost()
+	if err != nil {
+		return fail(err)
+	}
+	*(*core.Export)(pOut) = vOut
+	return 0
 }
 
 //export go_guard_ptr
@@ -1057,6 +1190,15 @@ func go_fence_notify(pFence uint64, pNotice uintptr, pNoticeData uintptr, pNotic
 	return statusOf(core.Fence(pFence).Notify(vNotice.asNotice()))
 }
 
+//export go_scope_set_label
+func go_scope_set_label(pScope uint64, pLabel unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pLabel == nil {
+		return fail(isNull("label"))
+	}
+	return statusOf(core.Scope(pScope).SetLabel(goString(pLabel)))
+}
+
 //export go_scope_scope
 func go_scope_scope(pScope uint64, pOut unsafe.Pointer) (status int32) {
 	defer catch(&status)
@@ -1137,6 +1279,12 @@ func go_transaction_flush(pTransaction uint64) (status int32) {
 func go_transaction_end(pTransaction uint64) (status int32) {
 	defer catch(&status)
 	return statusOf(core.Transaction(pTransaction).End())
+}
+
+//export go_export_close
+func go_export_close(pExport uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Export(pExport).Close())
 }
 
 //export go_module_close

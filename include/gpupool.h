@@ -164,6 +164,11 @@ typedef struct gpupool_scope_opaque *gpupool_scope;
  */
 typedef struct gpupool_transaction_opaque *gpupool_transaction;
 
+/* Holds a guard's claim for another library's array, until that array is dropped. The buffer
+ * stays guarded until the guard is released and all its exports are closed.
+ */
+typedef struct gpupool_export_opaque *gpupool_export;
+
 /* Loaded device code. */
 typedef struct gpupool_module_opaque *gpupool_module;
 
@@ -312,8 +317,12 @@ typedef struct gpupool_stats {
   int64_t peak_live_bytes;
   /* Freed device memory whose work is not yet known to be over. */
   int64_t pending_bytes;
+  /* The most seen pending, by a call for statistics or when pages were mapped. */
+  int64_t peak_pending_bytes;
   /* The rest of the reserved memory: idle, padding, or staging's. */
   int64_t cached_bytes;
+  /* The most seen cached, by a call for statistics or a trim. */
+  int64_t peak_cached_bytes;
   /* The device memory that the pool holds. */
   int64_t reserved_bytes;
   /* The most that was ever reserved. */
@@ -326,7 +335,30 @@ typedef struct gpupool_stats {
   int64_t pinned_live_bytes;
   /* Counts the idle pages that were mapped at a new address. */
   int64_t page_moves;
+  /* Counts the waits that guards queued on streams. */
+  int64_t waits_made;
+  /* Counts the unfinished uses that guards had to follow, and that took no wait. */
+  int64_t waits_saved;
 } gpupool_stats;
+
+/* One stream's part of a pool's memory. Sizes count in steps of 256 bytes. */
+typedef struct gpupool_stream_stats {
+  size_t struct_size; /* set this to sizeof(gpupool_stream_stats) */
+  /* The device memory that was allocated on the stream and is not freed, staging's included. */
+  int64_t live_bytes;
+  /* The most that was ever live. */
+  int64_t peak_live_bytes;
+  /* What has been freed of that, and whose work is not yet known to be over. */
+  int64_t pending_bytes;
+  /* The idle memory that the stream has at hand. */
+  int64_t cached_bytes;
+  /* The staging memory that the stream has at hand. */
+  int64_t pinned_bytes;
+  /* Counts the waits that guards queued on the stream. */
+  int64_t waits_made;
+  /* Counts the unfinished uses that guards had to follow, and that took no wait. */
+  int64_t waits_saved;
+} gpupool_stream_stats;
 
 /* The settings of a transaction. */
 typedef struct gpupool_stage_options {
@@ -393,11 +425,18 @@ gpupool_status gpupool_open(
   gpupool_pool *out);
 
 /* Returns the pool that the whole process shares on a device, named as for gpupool_open. It
- * lasts as long as the process: closing it does nothing.
+ * lasts as long as the process: closing it does nothing. GPUPOOL_LIMIT, such as 8GiB, sets its
+ * limit.
  *
  * Does not block. device may be NULL. The caller borrows *out, and need not end it.
  */
 gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out);
+
+/* Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_parse_size(const char *text, int64_t *out);
 
 /* ---- Pool ------------------------------------------------------------------------------------ */
 
@@ -569,6 +608,27 @@ gpupool_status gpupool_pool_set_limit(gpupool_pool pool, int64_t bytes);
  */
 gpupool_status gpupool_pool_trim(gpupool_pool pool);
 
+/* Writes each later allocation and free of device memory to a file, as a trace that `gpupool
+ * replay` and `gpupool view` read. It ends any earlier recording of the pool.
+ *
+ * With GPUPOOL_TRACE=FILE in the environment, every pool records from its start.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_pool_start_recording(gpupool_pool pool, const char *path);
+
+/* Ends the pool's recording, if there is one, and reports any failure to write it.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_pool_stop_recording(gpupool_pool pool);
+
+/* Tells, as text for people, what is still live: a line for each label, largest first.
+ *
+ * Does not block. The caller owns *out: free it with gpupool_string_free.
+ */
+gpupool_status gpupool_pool_report(gpupool_pool pool, char **out);
+
 /* Opens a scope on the stream.
  *
  * Does not block. The caller owns *out: end it with gpupool_scope_end.
@@ -586,6 +646,12 @@ gpupool_status gpupool_pool_get_stats(gpupool_pool pool, gpupool_stats *out);
  * Does not block.
  */
 gpupool_status gpupool_pool_reset_peaks(gpupool_pool pool);
+
+/* The largest request that would succeed now, to within two pages.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_pool_available(gpupool_pool pool, int64_t *out);
 
 /* Creates a stream, which does not synchronize with the legacy one.
  *
@@ -655,6 +721,13 @@ gpupool_status gpupool_stream_guard(
   gpupool_view *views,
   size_t views_len,
   gpupool_guard *out);
+
+/* Returns the stream's figures. Memory allocated in a capture is the graph's, and not among
+ * them.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_stream_get_stats(gpupool_stream stream, gpupool_stream_stats *out);
 
 /* Ends the handle without waiting. Work that is queued still runs, and open guards stay good.
  * The pool destroys a stream of its own, and leaves a foreign one alone.
@@ -851,6 +924,22 @@ gpupool_status gpupool_buffer_download(
 
 /* ---- Guard ----------------------------------------------------------------------------------- */
 
+/* Extends the guard to an array on the device. Consumer is the CUstream that will use the array,
+ * which is made to wait for the guard's; zero is none.
+ *
+ * Nothing tells which streams an array has been used on. So if the export outlives the release,
+ * the buffer's next use follows all work in the context, by a context-wide event.
+ *
+ * Does not block. The caller owns *out: end it with gpupool_export_close.
+ */
+gpupool_status gpupool_guard_export(gpupool_guard guard, uintptr_t consumer, gpupool_export *out);
+
+/* Extends a blocking guard to an array that only the host uses.
+ *
+ * Does not block. The caller owns *out: end it with gpupool_export_close.
+ */
+gpupool_status gpupool_guard_export_to_host(gpupool_guard guard, gpupool_export *out);
+
 /* The buffer's device address, or zero if it is empty; of several, the first's. It is good for
  * work queued before the release.
  *
@@ -1035,6 +1124,13 @@ gpupool_status gpupool_fence_notify(
 
 /* ---- Scope ----------------------------------------------------------------------------------- */
 
+/* Names the scope's later temporaries, and those of its later inner scopes, where they have no
+ * label of their own.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_scope_set_label(gpupool_scope scope, const char *label);
+
 /* Opens a scope inside this one, which ends with it at the latest.
  *
  * Does not block. The caller owns *out: end it with gpupool_scope_end.
@@ -1097,6 +1193,15 @@ gpupool_status gpupool_transaction_flush(gpupool_transaction transaction);
  * Does not block. Ends transaction.
  */
 gpupool_status gpupool_transaction_end(gpupool_transaction transaction);
+
+/* ---- Export ---------------------------------------------------------------------------------- */
+
+/* Tells that the array has been dropped. It calls no driver, but a deleter that may run at any
+ * time should discard the handle.
+ *
+ * Does not block. Ends export_.
+ */
+gpupool_status gpupool_export_close(gpupool_export export_);
 
 /* ---- Module ---------------------------------------------------------------------------------- */
 

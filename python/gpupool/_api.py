@@ -21,15 +21,18 @@ __all__ = [
     "BufferInfo",
     "DeviceInfo",
     "Dim",
+    "Export",
     "Memory",
     "Module",
     "Range",
     "Staged",
     "Stats",
+    "StreamStats",
     "Subscription",
     "Use",
     "View",
     "default_pool",
+    "parse_size",
 ]
 
 
@@ -268,8 +271,12 @@ class Stats:
     """The most that was ever live."""
     pending_bytes: int
     """Freed device memory whose work is not yet known to be over."""
+    peak_pending_bytes: int
+    """The most seen pending, by a call for statistics or when pages were mapped."""
     cached_bytes: int
     """The rest of the reserved memory: idle, padding, or staging's."""
+    peak_cached_bytes: int
+    """The most seen cached, by a call for statistics or a trim."""
     reserved_bytes: int
     """The device memory that the pool holds."""
     peak_reserved_bytes: int
@@ -282,6 +289,10 @@ class Stats:
     """The part of the pinned memory that is in buffers and arenas."""
     page_moves: int
     """Counts the idle pages that were mapped at a new address."""
+    waits_made: int
+    """Counts the waits that guards queued on streams."""
+    waits_saved: int
+    """Counts the unfinished uses that guards had to follow, and that took no wait."""
 
     @classmethod
     def _lift(cls, fields: cv.Fields) -> typing.Self:
@@ -296,7 +307,35 @@ class Stats:
             fields[7],
             fields[8],
             fields[9],
+            fields[10],
+            fields[11],
+            fields[12],
+            fields[13],
         )
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class StreamStats:
+    """One stream's part of a pool's memory. Sizes count in steps of 256 bytes."""
+
+    live_bytes: int
+    """The device memory that was allocated on the stream and is not freed, staging's included."""
+    peak_live_bytes: int
+    """The most that was ever live."""
+    pending_bytes: int
+    """What has been freed of that, and whose work is not yet known to be over."""
+    cached_bytes: int
+    """The idle memory that the stream has at hand."""
+    pinned_bytes: int
+    """The staging memory that the stream has at hand."""
+    waits_made: int
+    """Counts the waits that guards queued on the stream."""
+    waits_saved: int
+    """Counts the unfinished uses that guards had to follow, and that took no wait."""
+
+    @classmethod
+    def _lift(cls, fields: cv.Fields) -> typing.Self:
+        return cls(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5], fields[6])
 
 
 @dataclasses.dataclass(frozen=False, slots=True)
@@ -531,6 +570,22 @@ class PoolBase(Owner):
         """
         _calls.pool_trim(self)
 
+    def start_recording(self, path: str) -> None:
+        """Writes each later allocation and free of device memory to a file, as a trace that
+        `gpupool replay` and `gpupool view` read. It ends any earlier recording of the pool.
+
+        With GPUPOOL_TRACE=FILE in the environment, every pool records from its start.
+        """
+        _calls.pool_start_recording(self, path)
+
+    def stop_recording(self) -> None:
+        """Ends the pool's recording, if there is one, and reports any failure to write it."""
+        _calls.pool_stop_recording(self)
+
+    def report(self) -> str:
+        """Tells, as text for people, what is still live: a line for each label, largest first."""
+        return _calls.pool_report(self)
+
     def scope(self, stream: gpupool.Stream) -> gpupool.Scope:
         """Opens a scope on the stream."""
         c_out = _calls.pool_scope(self, stream)
@@ -544,6 +599,10 @@ class PoolBase(Owner):
     def reset_peaks(self) -> None:
         """Lowers each peak to the present figure."""
         _calls.pool_reset_peaks(self)
+
+    def available(self) -> int:
+        """The largest request that would succeed now, to within two pages."""
+        return _calls.pool_available(self)
 
     def new_stream(self) -> gpupool.Stream:
         """Creates a stream, which does not synchronize with the legacy one."""
@@ -609,6 +668,13 @@ class StreamBase(Owner):
         """
         c_out, c_views = _calls.stream_guard(self, [Use._lower(item) for item in uses], len(uses))
         return (gpupool.Guard._adopt(c_out, (self,)), [View._lift(item) for item in c_views])
+
+    def stats(self) -> StreamStats:
+        """Returns the stream's figures. Memory allocated in a capture is the graph's, and not
+        among them.
+        """
+        c_out = _calls.stream_get_stats(self)
+        return StreamStats._lift(c_out)
 
     def close(self) -> None:
         """Ends the handle without waiting. Work that is queued still runs, and open guards stay
@@ -793,6 +859,22 @@ class GuardBase(Owner):
 
     A `with` block ends in `release`.
     """
+
+    def export(self, consumer: int | None = None) -> gpupool.Export:
+        """Extends the guard to an array on the device. Consumer is the CUstream that will use
+        the array, which is made to wait for the guard's; zero is none.
+
+        Nothing tells which streams an array has been used on. So if the export outlives the
+        release, the buffer's next use follows all work in the context, by a context-wide
+        event.
+        """
+        c_out = _calls.guard_export(self, 0 if consumer is None else consumer)
+        return gpupool.Export._adopt(c_out, (self,))
+
+    def export_to_host(self) -> gpupool.Export:
+        """Extends a blocking guard to an array that only the host uses."""
+        c_out = _calls.guard_export_to_host(self)
+        return gpupool.Export._adopt(c_out, (self,))
 
     @property
     def ptr(self) -> int:
@@ -992,6 +1074,12 @@ class ScopeBase(Owner):
     A `with` block ends in `end`.
     """
 
+    def set_label(self, label: str) -> None:
+        """Names the scope's later temporaries, and those of its later inner scopes, where they
+        have no label of their own.
+        """
+        _calls.scope_set_label(self, label)
+
     def scope(self) -> gpupool.Scope:
         """Opens a scope inside this one, which ends with it at the latest."""
         c_out = _calls.scope_scope(self)
@@ -1061,6 +1149,24 @@ class TransactionBase(Owner):
 
     def __exit__(self, *exception: object) -> None:
         self.end()
+
+
+class Export(Owner):
+    """Holds a guard's claim for another library's array, until that array is dropped. The buffer
+    stays guarded until the guard is released and all its exports are closed.
+
+    A `with` block ends in `close`.
+    """
+
+    def close(self) -> None:
+        """Tells that the array has been dropped. It calls no driver, but a deleter that may run
+        at any time should discard the handle.
+        """
+        _calls.export_close(self)
+        self._owned, self._parents = False, ()
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 class Module(Owner):
@@ -1139,7 +1245,13 @@ class Subscription(Owner):
 
 def default_pool(device: str = "auto") -> gpupool.Pool:
     """Returns the pool that the whole process shares on a device, named as for `Pool`. It lasts
-    as long as the process: closing it does nothing.
+    as long as the process: closing it does nothing. GPUPOOL_LIMIT, such as 8GiB, sets its
+    limit.
     """
     c_out = _calls.default_pool(device)
     return gpupool.Pool._adopt(c_out, owned=False)
+
+
+def parse_size(text: str) -> int:
+    """Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB"."""
+    return _calls.parse_size(text)

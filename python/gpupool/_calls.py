@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="b8c0bcc024b65bc1", calls=globals())
+_library = Library(abi_version=1, fingerprint="b090d50ab8fbe648", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -199,13 +199,17 @@ class Stats(ct.Structure):
         ("live_bytes", ct.c_int64),
         ("peak_live_bytes", ct.c_int64),
         ("pending_bytes", ct.c_int64),
+        ("peak_pending_bytes", ct.c_int64),
         ("cached_bytes", ct.c_int64),
+        ("peak_cached_bytes", ct.c_int64),
         ("reserved_bytes", ct.c_int64),
         ("peak_reserved_bytes", ct.c_int64),
         ("pinned_bytes", ct.c_int64),
         ("peak_pinned_bytes", ct.c_int64),
         ("pinned_live_bytes", ct.c_int64),
         ("page_moves", ct.c_int64),
+        ("waits_made", ct.c_int64),
+        ("waits_saved", ct.c_int64),
     )
 
 
@@ -214,13 +218,42 @@ def _from_stats(value: Stats) -> cv.Fields:
         value.live_bytes,
         value.peak_live_bytes,
         value.pending_bytes,
+        value.peak_pending_bytes,
         value.cached_bytes,
+        value.peak_cached_bytes,
         value.reserved_bytes,
         value.peak_reserved_bytes,
         value.pinned_bytes,
         value.peak_pinned_bytes,
         value.pinned_live_bytes,
         value.page_moves,
+        value.waits_made,
+        value.waits_saved,
+    )
+
+
+class StreamStats(ct.Structure):
+    _fields_ = (
+        ("struct_size", ct.c_size_t),
+        ("live_bytes", ct.c_int64),
+        ("peak_live_bytes", ct.c_int64),
+        ("pending_bytes", ct.c_int64),
+        ("cached_bytes", ct.c_int64),
+        ("pinned_bytes", ct.c_int64),
+        ("waits_made", ct.c_int64),
+        ("waits_saved", ct.c_int64),
+    )
+
+
+def _from_stream_stats(value: StreamStats) -> cv.Fields:
+    return (
+        value.live_bytes,
+        value.peak_live_bytes,
+        value.pending_bytes,
+        value.cached_bytes,
+        value.pinned_bytes,
+        value.waits_made,
+        value.waits_saved,
     )
 
 
@@ -286,6 +319,13 @@ def default_pool(device: str) -> int:
     c_device = cv.to_string(device, "device")
     c_out = ct.c_uint64()
     _library.call_or_collect("gpupool_default_pool", c_device, ct.byref(c_out))
+    return c_out.value
+
+
+def parse_size(text: str) -> int:
+    c_text = cv.to_string(text, "text")
+    c_out = ct.c_int64()
+    _library.call_or_collect("gpupool_parse_size", c_text, ct.byref(c_out))
     return c_out.value
 
 
@@ -501,6 +541,24 @@ def pool_trim(pool: cv.HasHandle | None) -> None:
     _library.call_or_collect("gpupool_pool_trim", c_pool)
 
 
+def pool_start_recording(pool: cv.HasHandle | None, path: str) -> None:
+    c_pool = cv.to_handle(pool, "pool")
+    c_path = cv.to_string(path, "path")
+    _library.call_or_collect("gpupool_pool_start_recording", c_pool, c_path)
+
+
+def pool_stop_recording(pool: cv.HasHandle | None) -> None:
+    c_pool = cv.to_handle(pool, "pool")
+    _library.call_or_collect("gpupool_pool_stop_recording", c_pool)
+
+
+def pool_report(pool: cv.HasHandle | None) -> str:
+    c_pool = cv.to_handle(pool, "pool")
+    c_out = ct.c_void_p()
+    _library.call_or_collect("gpupool_pool_report", c_pool, ct.byref(c_out))
+    return _library.take_string(c_out.value)
+
+
 def pool_scope(pool: cv.HasHandle | None, stream: cv.HasHandle | None) -> int:
     c_pool = cv.to_handle(pool, "pool")
     c_stream = cv.to_handle(stream, "stream")
@@ -519,6 +577,13 @@ def pool_get_stats(pool: cv.HasHandle | None) -> cv.Fields:
 def pool_reset_peaks(pool: cv.HasHandle | None) -> None:
     c_pool = cv.to_handle(pool, "pool")
     _library.call_or_collect("gpupool_pool_reset_peaks", c_pool)
+
+
+def pool_available(pool: cv.HasHandle | None) -> int:
+    c_pool = cv.to_handle(pool, "pool")
+    c_out = ct.c_int64()
+    _library.call_or_collect("gpupool_pool_available", c_pool, ct.byref(c_out))
+    return c_out.value
 
 
 def pool_new_stream(pool: cv.HasHandle | None) -> int:
@@ -593,6 +658,13 @@ def stream_guard(
         ct.byref(c_out),
     )
     return (c_out.value, [_from_view(item) for item in c_views])
+
+
+def stream_get_stats(stream: cv.HasHandle | None) -> cv.Fields:
+    c_stream = cv.to_handle(stream, "stream")
+    c_out = StreamStats(ct.sizeof(StreamStats))
+    _library.call_or_collect("gpupool_stream_get_stats", c_stream, ct.byref(c_out))
+    return _from_stream_stats(c_out)
 
 
 def stream_close(stream: cv.HasHandle | None) -> None:
@@ -793,6 +865,21 @@ def buffer_download(buffer: cv.HasHandle | None, out: cv.Bytes, offset: int) -> 
         _library.call_or_collect("gpupool_buffer_download", c_buffer, *c_out, c_offset)
 
 
+def guard_export(guard: cv.HasHandle | None, consumer: int) -> int:
+    c_guard = cv.to_handle(guard, "guard")
+    c_consumer = cv.to_uint64(consumer, "consumer")
+    c_out = ct.c_uint64()
+    _library.call_or_collect("gpupool_guard_export", c_guard, c_consumer, ct.byref(c_out))
+    return c_out.value
+
+
+def guard_export_to_host(guard: cv.HasHandle | None) -> int:
+    c_guard = cv.to_handle(guard, "guard")
+    c_out = ct.c_uint64()
+    _library.call_or_collect("gpupool_guard_export_to_host", c_guard, ct.byref(c_out))
+    return c_out.value
+
+
 def guard_ptr(guard: cv.HasHandle | None) -> int:
     c_guard = cv.to_handle(guard, "guard")
     c_out = ct.c_uint64()
@@ -959,6 +1046,12 @@ def fence_notify(fence: cv.HasHandle | None, notice: cv.Function | None) -> None
     _library.call("gpupool_fence_notify", c_fence, *cv.to_callback(notice, "notice", _NOTICE))
 
 
+def scope_set_label(scope: cv.HasHandle | None, label: str) -> None:
+    c_scope = cv.to_handle(scope, "scope")
+    c_label = cv.to_string(label, "label")
+    _library.call_or_collect("gpupool_scope_set_label", c_scope, c_label)
+
+
 def scope_scope(scope: cv.HasHandle | None) -> int:
     c_scope = cv.to_handle(scope, "scope")
     c_out = ct.c_uint64()
@@ -1031,6 +1124,11 @@ def transaction_flush(transaction: cv.HasHandle | None) -> None:
 def transaction_end(transaction: cv.HasHandle | None) -> None:
     c_transaction = cv.to_handle(transaction, "transaction")
     _library.call("gpupool_transaction_end", c_transaction)
+
+
+def export_close(export: cv.HasHandle | None) -> None:
+    c_export_ = cv.to_handle(export, "export")
+    _library.call("gpupool_export_close", c_export_)
 
 
 def module_close(module: cv.HasHandle | None) -> None:

@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "b8c0bcc024b65bc1";
+const char fingerprint[] = "b090d50ab8fbe648";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -142,17 +142,34 @@ static inline PyObject *from_range(const void *in) {
 static inline PyObject *from_stats(const void *in) {
   const gpupool_stats *value = in;
   return Py_BuildValue(
-    "(NNNNNNNNNN)",
+    "(NNNNNNNNNNNNNN)",
     from_int64(&value->live_bytes),
     from_int64(&value->peak_live_bytes),
     from_int64(&value->pending_bytes),
+    from_int64(&value->peak_pending_bytes),
     from_int64(&value->cached_bytes),
+    from_int64(&value->peak_cached_bytes),
     from_int64(&value->reserved_bytes),
     from_int64(&value->peak_reserved_bytes),
     from_int64(&value->pinned_bytes),
     from_int64(&value->peak_pinned_bytes),
     from_int64(&value->pinned_live_bytes),
-    from_int64(&value->page_moves));
+    from_int64(&value->page_moves),
+    from_int64(&value->waits_made),
+    from_int64(&value->waits_saved));
+}
+
+static inline PyObject *from_stream_stats(const void *in) {
+  const gpupool_stream_stats *value = in;
+  return Py_BuildValue(
+    "(NNNNNNN)",
+    from_int64(&value->live_bytes),
+    from_int64(&value->peak_live_bytes),
+    from_int64(&value->pending_bytes),
+    from_int64(&value->cached_bytes),
+    from_int64(&value->pinned_bytes),
+    from_int64(&value->waits_made),
+    from_int64(&value->waits_saved));
 }
 
 static inline bool to_stage_options(PyObject *fields, const char *name, void *out) {
@@ -227,6 +244,15 @@ CALL(default_pool) {
   gpupool_pool c_out;
   CHECK_OR_COLLECT(fn_default_pool(c_device, &c_out));
   return from_handle(&c_out);
+}
+
+CALL(parse_size) {
+  if (!has_arity(count, 1)) return NULL;
+  const char *c_text;
+  if (!to_string(args[0], "text", &c_text)) return NULL;
+  int64_t c_out;
+  CHECK_OR_COLLECT(fn_parse_size(c_text, &c_out));
+  return from_int64(&c_out);
 }
 
 CALL(pool_arena) {
@@ -457,6 +483,33 @@ CALL(pool_trim) {
   return Py_NewRef(Py_None);
 }
 
+CALL(pool_start_recording) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_pool c_pool;
+  if (!to_handle(args[0], "pool", &c_pool)) return NULL;
+  const char *c_path;
+  if (!to_string(args[1], "path", &c_path)) return NULL;
+  CHECK_OR_COLLECT(fn_pool_start_recording(c_pool, c_path));
+  return Py_NewRef(Py_None);
+}
+
+CALL(pool_stop_recording) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_pool c_pool;
+  if (!to_handle(args[0], "pool", &c_pool)) return NULL;
+  CHECK_OR_COLLECT(fn_pool_stop_recording(c_pool));
+  return Py_NewRef(Py_None);
+}
+
+CALL(pool_report) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_pool c_pool;
+  if (!to_handle(args[0], "pool", &c_pool)) return NULL;
+  char *c_out;
+  CHECK_OR_COLLECT(fn_pool_report(c_pool, &c_out));
+  return from_owned_string(&c_out);
+}
+
 CALL(pool_scope) {
   if (!has_arity(count, 2)) return NULL;
   gpupool_pool c_pool;
@@ -483,6 +536,15 @@ CALL(pool_reset_peaks) {
   if (!to_handle(args[0], "pool", &c_pool)) return NULL;
   CHECK_OR_COLLECT(fn_pool_reset_peaks(c_pool));
   return Py_NewRef(Py_None);
+}
+
+CALL(pool_available) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_pool c_pool;
+  if (!to_handle(args[0], "pool", &c_pool)) return NULL;
+  int64_t c_out;
+  CHECK_OR_COLLECT(fn_pool_available(c_pool, &c_out));
+  return from_int64(&c_out);
 }
 
 CALL(pool_new_stream) {
@@ -564,6 +626,15 @@ CALL(stream_guard) {
     c_views.len,
     &c_out));
   return Py_BuildValue("(NN)", from_handle(&c_out), from_array(&c_views, from_view));
+}
+
+CALL(stream_get_stats) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_stream_stats c_out = {.struct_size = sizeof c_out};
+  CHECK_OR_COLLECT(fn_stream_get_stats(c_stream, &c_out));
+  return from_stream_stats(&c_out);
 }
 
 CALL(stream_close) {
@@ -815,6 +886,26 @@ CALL(buffer_download) {
   return Py_NewRef(Py_None);
 }
 
+CALL(guard_export) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_guard c_guard;
+  if (!to_handle(args[0], "guard", &c_guard)) return NULL;
+  uintptr_t c_consumer;
+  if (!to_uint64(args[1], "consumer", &c_consumer)) return NULL;
+  gpupool_export c_out;
+  CHECK_OR_COLLECT(fn_guard_export(c_guard, c_consumer, &c_out));
+  return from_handle(&c_out);
+}
+
+CALL(guard_export_to_host) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_guard c_guard;
+  if (!to_handle(args[0], "guard", &c_guard)) return NULL;
+  gpupool_export c_out;
+  CHECK_OR_COLLECT(fn_guard_export_to_host(c_guard, &c_out));
+  return from_handle(&c_out);
+}
+
 CALL(guard_ptr) {
   if (!has_arity(count, 1)) return NULL;
   gpupool_guard c_guard;
@@ -1053,6 +1144,16 @@ CALL(fence_notify) {
   return Py_NewRef(Py_None);
 }
 
+CALL(scope_set_label) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_scope c_scope;
+  if (!to_handle(args[0], "scope", &c_scope)) return NULL;
+  const char *c_label;
+  if (!to_string(args[1], "label", &c_label)) return NULL;
+  CHECK_OR_COLLECT(fn_scope_set_label(c_scope, c_label));
+  return Py_NewRef(Py_None);
+}
+
 CALL(scope_scope) {
   if (!has_arity(count, 1)) return NULL;
   gpupool_scope c_scope;
@@ -1127,6 +1228,14 @@ CALL(transaction_end) {
   return Py_NewRef(Py_None);
 }
 
+CALL(export_close) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_export c_export_;
+  if (!to_handle(args[0], "export", &c_export_)) return NULL;
+  CHECK(fn_export_close(c_export_));
+  return Py_NewRef(Py_None);
+}
+
 CALL(module_close) {
   if (!has_arity(count, 1)) return NULL;
   gpupool_module c_module;
@@ -1192,6 +1301,7 @@ const Call calls[] = {
   ENTRY(discard),
   ENTRY(open),
   ENTRY(default_pool),
+  ENTRY(parse_size),
   ENTRY(pool_arena),
   ENTRY(pool_alloc_raw),
   ENTRY(pool_alloc_raw_aligned),
@@ -1207,9 +1317,13 @@ const Call calls[] = {
   ENTRY(pool_get_info),
   ENTRY(pool_set_limit),
   ENTRY(pool_trim),
+  ENTRY(pool_start_recording),
+  ENTRY(pool_stop_recording),
+  ENTRY(pool_report),
   ENTRY(pool_scope),
   ENTRY(pool_get_stats),
   ENTRY(pool_reset_peaks),
+  ENTRY(pool_available),
   ENTRY(pool_new_stream),
   ENTRY(pool_wrap_stream),
   ENTRY(pool_close),
@@ -1217,6 +1331,7 @@ const Call calls[] = {
   ENTRY(stream_fence),
   ENTRY(stream_wait),
   ENTRY(stream_guard),
+  ENTRY(stream_get_stats),
   ENTRY(stream_close),
   ENTRY(stream_handle),
   ENTRY(stream_synchronize),
@@ -1238,6 +1353,8 @@ const Call calls[] = {
   ENTRY(buffer_shares_allocation),
   ENTRY(buffer_upload),
   ENTRY(buffer_download),
+  ENTRY(guard_export),
+  ENTRY(guard_export_to_host),
   ENTRY(guard_ptr),
   ENTRY(guard_bytes),
   ENTRY(guard_host_ptr),
@@ -1262,6 +1379,7 @@ const Call calls[] = {
   ENTRY(fence_done),
   ENTRY(fence_wait),
   ENTRY(fence_notify),
+  ENTRY(scope_set_label),
   ENTRY(scope_scope),
   ENTRY(scope_alloc),
   ENTRY(scope_end),
@@ -1269,6 +1387,7 @@ const Call calls[] = {
   ENTRY(transaction_put),
   ENTRY(transaction_flush),
   ENTRY(transaction_end),
+  ENTRY(export_close),
   ENTRY(module_close),
   ENTRY(module_kernel),
   ENTRY(kernel_close),
