@@ -72,25 +72,25 @@ typedef void (*gpupool_destroy)(void *user_data);
 typedef int32_t gpupool_status;
 enum {
   GPUPOOL_OK = 0,
-  /* Means that a value is out of range, or does not suit the others. */
+  /* A value is out of range, or does not suit the others. */
   GPUPOOL_ERR_INVALID_ARGUMENT = 1,
-  /* Means that a handle is closed, of the wrong kind, or was never issued. */
+  /* A handle is closed, of the wrong kind, or was never issued. */
   GPUPOOL_ERR_INVALID_HANDLE = 2,
-  /* Means that the request does not fit, even after making room. */
+  /* The request does not fit, even after making room. */
   GPUPOOL_ERR_OUT_OF_MEMORY = 3,
-  /* Means that a live guard or a buffer's access flags rule the call out. */
+  /* A live guard or a buffer's access flags rule the call out. */
   GPUPOOL_ERR_CONFLICT = 4,
-  /* Means that the device or its driver cannot do this. */
+  /* The device or its driver cannot do this. */
   GPUPOOL_ERR_UNSUPPORTED = 5,
-  /* Means that a graph capture rules the call out. The capture is unharmed. */
+  /* A graph capture rules the call out. The capture is unharmed. */
   GPUPOOL_ERR_CAPTURE = 6,
-  /* Means that a wait ran out of time. */
+  /* A wait ran out of time. */
   GPUPOOL_ERR_TIMEOUT = 7,
-  /* Means that the driver failed, or that there is no such device. */
+  /* The driver failed, or that there is no such device. */
   GPUPOOL_ERR_DEVICE = 8,
-  /* Means that the call was made in a forked child of the process that loaded the library. */
+  /* The call was made in a forked child of the process that loaded the library. */
   GPUPOOL_ERR_FORKED = 9,
-  /* Means a fault in gpupool itself. */
+  /* A fault in gpupool itself. */
   GPUPOOL_ERR_INTERNAL = 10,
 };
 
@@ -455,7 +455,7 @@ gpupool_status gpupool_pool_arena(
  *
  * It blocks only when memory is short.
  *
- * Does not block. stream may be NULL.
+ * stream may be NULL.
  */
 gpupool_status gpupool_pool_alloc_raw(
   gpupool_pool pool,
@@ -520,7 +520,7 @@ gpupool_status gpupool_pool_record_use(gpupool_pool pool, gpupool_ptr ptr, gpupo
  *
  * It blocks only when memory is short.
  *
- * Does not block. stream may be NULL. options may be NULL. The caller owns *out: end it with
+ * stream may be NULL. options may be NULL. The caller owns *out: end it with
  * gpupool_buffer_close.
  */
 gpupool_status gpupool_pool_alloc(

@@ -4,6 +4,7 @@ package cabi
 import (
 	_ "embed"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/gpupool/gpupool/gen/emit"
@@ -58,8 +59,10 @@ func (h header) section(title string) {
 	h.Line("\n/* ---- %s %s */", title, strings.Repeat("-", emit.Width-len(title)-12))
 }
 
+func cName(ref *model.Ref) string { return ref.C }
+
 func (h header) doc(doc model.Doc) {
-	lines := doc.Lines(h.Room()-len("/*  */"), func(ref *model.Ref) string { return ref.C })
+	lines := doc.Lines(h.Room()-len("/*  */"), cName)
 	lines = emit.Map(lines, strings.NewReplacer("*/", "* /", "/*", "/ *").Replace)
 	switch len(lines) {
 	case 0:
@@ -118,11 +121,13 @@ func (h header) call(f *model.Func) {
 
 // contract states what a caller must know beyond the doc comment: blocking, ownership and NULL.
 func contract(f *model.Func) []string {
-	notes := []string{"Does not block."}
-	if f.Blocking {
-		notes[0] = "May block."
-	}
+	var notes []string
 	note := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
+	if f.Blocking {
+		note("May block.")
+	} else if !strings.Contains(strings.Join(f.Doc.Lines(math.MaxInt, cName), " "), "blocks only when") {
+		note("Does not block.")
+	}
 	if f.Destructor {
 		note("Ends %s.", f.Receiver.C)
 	}

@@ -97,7 +97,7 @@ type scope func(name string) *Ref
 
 var (
 	mention = regexp.MustCompile(`\[\*?[A-Za-z][\w.]*\]|[A-Za-z]\w*(\.[A-Z]\w*)?`)
-	opening = regexp.MustCompile(`^(?:An? |The )?(\w+) (?:is |are )?`)
+	opening = regexp.MustCompile(`^(?:An? |The )?(\w+) (?:is |are |means (?:that )?)?`)
 )
 
 func parseDoc(text string, subject Name, lookup scope) Doc {

@@ -23,43 +23,43 @@ class Error(Exception):
 
 
 class InvalidArgumentError(Error, ValueError):
-    """Means that a value is out of range, or does not suit the others."""
+    """A value is out of range, or does not suit the others."""
 
 
 class InvalidHandleError(Error):
-    """Means that a handle is closed, of the wrong kind, or was never issued."""
+    """A handle is closed, of the wrong kind, or was never issued."""
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """Means that the request does not fit, even after making room."""
+    """The request does not fit, even after making room."""
 
 
 class ConflictError(Error):
-    """Means that a live guard or a buffer's access flags rule the call out."""
+    """A live guard or a buffer's access flags rule the call out."""
 
 
 class UnsupportedError(Error):
-    """Means that the device or its driver cannot do this."""
+    """The device or its driver cannot do this."""
 
 
 class CaptureError(Error):
-    """Means that a graph capture rules the call out. The capture is unharmed."""
+    """A graph capture rules the call out. The capture is unharmed."""
 
 
 class TimeoutError(Error, builtins.TimeoutError):
-    """Means that a wait ran out of time."""
+    """A wait ran out of time."""
 
 
 class DeviceError(Error):
-    """Means that the driver failed, or that there is no such device."""
+    """The driver failed, or that there is no such device."""
 
 
 class ForkedError(Error):
-    """Means that the call was made in a forked child of the process that loaded the library."""
+    """The call was made in a forked child of the process that loaded the library."""
 
 
 class InternalError(Error):
-    """Means a fault in gpupool itself."""
+    """A fault in gpupool itself."""
 
 
 OUT_OF_MEMORY = 3

@@ -11,7 +11,7 @@ import gpupool
 
 SCALE = """
 .version 7.0
-.target sm_52
+.target sm_75
 .address_size 64
 .visible .entry scale(.param .u64 x, .param .u64 y, .param .f32 by, .param .u32 n) {
   .reg .pred %outside;
