@@ -34,7 +34,7 @@ run_script() {
       echo "$1" >>"$tree/failed"
       ;;
   esac
-  [ "$kind" != bench ] || details=$(cat "$log")
+  [ "$kind" != bench ] || [ "$outcome" != ok ] || details=$(grep -v '^{' "$log" | tail -n "$tail_lines" || true)
   [ -z "$details" ] || details=$'\n    '${details//$'\n'/$'\n    '}
   printf '%-7s %-20s %3d s%s\n' "$outcome" "$1" $((SECONDS - start)) "$details"
 }
@@ -93,6 +93,9 @@ done
 
 mkdir -p "$logs"
 run_scripts "${names[@]}"
+if [ "$kind" = bench ]; then
+  python3 bench/report.py "$logs"/bench-*.log --json "$logs/bench.json" --chart "$logs/bench.png"
+fi
 if [ -f failed ]; then
   echo "Failed on $GPUPOOL_TEST_DEVICE: $(paste -sd ' ' failed). Logs are in $logs."
   exit 1

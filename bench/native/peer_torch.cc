@@ -1,0 +1,19 @@
+// PyTorch's caching allocator, called from C++.
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include "cuda.hpp"
+
+namespace {
+
+namespace torch = c10::cuda::CUDACachingAllocator;
+
+struct Torch : Peer {
+  explicit Torch(size_t count) : Peer(count) { torch::init(1); }
+  ~Torch() override { torch::emptyCache(); }
+  void *alloc(size_t bytes, size_t stream) override { return torch::raw_alloc_with_stream(bytes, raw[stream]); }
+  void free(void *ptr, size_t, size_t) override { torch::raw_delete(ptr); }
+};
+
+Subject subject("PyTorch", make<Torch>);
+
+}  // namespace
