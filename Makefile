@@ -34,7 +34,8 @@ lib: $(LIBRARY) build/gpupool
 
 # The go command knows best what is stale, so its targets always ask it.
 $(LIBRARY): FORCE
-	GOTOOLCHAIN=$(LIBRARY_TOOLCHAIN) $(GO) build -buildmode=c-shared -o $@ ./capi
+	GOTOOLCHAIN=$(LIBRARY_TOOLCHAIN) $(GO) build -buildmode=c-shared -o $@ \
+		-ldflags=-extldflags=-Wl,--version-script=$(CURDIR)/capi/exports.map ./capi
 
 build/gpupool: FORCE
 	CGO_ENABLED=0 $(GO) build -o $@ ./cmd/gpupool

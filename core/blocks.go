@@ -54,7 +54,7 @@ func (p Pool) AllocRawAligned(bytes, align int, stream Stream) (Ptr, error) {
 	return l.allocRaw(bytes, max(checked, ranges.Unit))
 }
 
-// AllocRawBatch is [Pool.AllocRaw] for each of sizes, into ptrs. It allocates all or none.
+// AllocRawBatch is [Pool.AllocRaw] for each of sizes. It allocates all or none.
 //
 //gpupool:optional stream
 //gpupool:out ptrs

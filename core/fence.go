@@ -18,6 +18,11 @@ type Fence Handle
 // It may call the pool.
 type Notice func(err error)
 
+// Forever, like any negative timeout, never runs out.
+//
+//gpupool:go-only
+const Forever time.Duration = -1
+
 var fences = newTable[Fence, fenceSlot](fenceKind)
 
 type fenceSlot struct {
@@ -139,8 +144,7 @@ func (f Fence) Done() (bool, error) {
 	return done, classify(err)
 }
 
-// Wait blocks until the stream has passed the fence, or fails with [ErrTimeout]. A negative
-// timeout never runs out.
+// Wait blocks until the stream has passed the fence, or fails with [ErrTimeout].
 //
 //gpupool:blocking
 func (f Fence) Wait(timeout time.Duration) error {
@@ -148,7 +152,7 @@ func (f Fence) Wait(timeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	if timeout < 0 || at.Passed() {
+	if timeout <= Forever || at.Passed() {
 		return classify(at.Wait())
 	}
 	start := time.Now()

@@ -96,7 +96,7 @@ func (g *access) publishOnly(b Buffer, want intent) (Guard, error) {
 	return g.publish(found), nil
 }
 
-// Guard guards several buffers on the stream, all or none, and puts where each lies in views.
+// Guard guards several buffers on the stream, all or none, and tells where each lies.
 // One fence releases them all. A buffer that is named for both reading and writing is written.
 //
 //gpupool:out views

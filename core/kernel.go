@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"math"
 	"strings"
 	"sync"
@@ -225,8 +226,7 @@ func (k Kernel) LaunchWith(stream Stream, grid, block Dim, sharedBytes int, args
 	}
 	g.params = g.params[:0]
 	for i := 0; i < len(args) && err == nil; i++ {
-		if err = g.pass(args[i], state.params[i]); err != nil {
-			failure := err.(*Error)
+		if failure, failed := errors.AsType[*Error](g.pass(args[i], state.params[i])); failed {
 			err = fail(failure.Code, "argument %d of %s: %s", i+1, state.name, failure.Message)
 		}
 	}

@@ -215,8 +215,9 @@ func (p Partitioned) guard(enter func() (*lane, error), want intent) (Guard, err
 	if err != nil {
 		return 0, err
 	}
-	whole, found := region{extent: state.whole}, region{}
+	whole := region{extent: state.whole}
 	for i := 0; i < len(state.parts) && err == nil; i++ {
+		var found region
 		found, err = g.claim(state.parts[i], want)
 		whole.addr, whole.memory = cmp.Or(whole.addr, found.addr), found.memory
 	}

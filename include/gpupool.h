@@ -474,7 +474,7 @@ gpupool_status gpupool_pool_alloc_raw_aligned(
   gpupool_stream stream,
   gpupool_ptr *out);
 
-/* gpupool_pool_alloc_raw for each of sizes, into ptrs. It allocates all or none.
+/* gpupool_pool_alloc_raw for each of sizes. It allocates all or none.
  *
  * Does not block. stream may be NULL. Fills ptrs, one for each of sizes.
  */
@@ -708,8 +708,8 @@ gpupool_status gpupool_stream_fence(gpupool_stream stream, gpupool_fence *out);
  */
 gpupool_status gpupool_stream_wait(gpupool_stream stream, gpupool_fence fence);
 
-/* Guards several buffers on the stream, all or none, and puts where each lies in views. One
- * fence releases them all. A buffer that is named for both reading and writing is written.
+/* Guards several buffers on the stream, all or none, and tells where each lies. One fence
+ * releases them all. A buffer that is named for both reading and writing is written.
  *
  * Does not block. Fills views, one for each of uses. The caller owns *out: end it with
  * gpupool_guard_release.
@@ -1105,8 +1105,7 @@ gpupool_status gpupool_fence_close(gpupool_fence fence);
  */
 gpupool_status gpupool_fence_done(gpupool_fence fence, bool *out);
 
-/* Blocks until the stream has passed the fence, or fails with GPUPOOL_ERR_TIMEOUT. A negative
- * timeout never runs out.
+/* Blocks until the stream has passed the fence, or fails with GPUPOOL_ERR_TIMEOUT.
  *
  * May block.
  */

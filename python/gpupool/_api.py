@@ -432,7 +432,7 @@ class PoolBase(Owner):
         sizes: cv.Sequence[int],
         stream: gpupool.Stream | None = None,
     ) -> list[int]:
-        """`Pool.alloc_raw` for each of sizes, into ptrs. It allocates all or none."""
+        """`Pool.alloc_raw` for each of sizes. It allocates all or none."""
         return _calls.pool_alloc_raw_batch(self, sizes, stream, len(sizes))
 
     def free_raw(self, ptr: int, stream: gpupool.Stream | None = None) -> None:
@@ -662,8 +662,8 @@ class StreamBase(Owner):
         _calls.stream_wait(self, fence)
 
     def _guard(self, uses: cv.Sequence[Use]) -> tuple[gpupool.Guard, list[View]]:
-        """Guards several buffers on the stream, all or none, and puts where each lies in views.
-        One fence releases them all. A buffer that is named for both reading and writing is
+        """Guards several buffers on the stream, all or none, and tells where each lies. One
+        fence releases them all. A buffer that is named for both reading and writing is
         written.
         """
         c_out, c_views = _calls.stream_guard(self, [Use._lower(item) for item in uses], len(uses))
@@ -1051,8 +1051,7 @@ class FenceBase(Owner):
         return _calls.fence_done(self)
 
     def wait(self, timeout: float | None = None) -> None:
-        """Blocks until the stream has passed the fence, or fails with `TimeoutError`. A negative
-        timeout never runs out.
+        """Blocks until the stream has passed the fence, or fails with `TimeoutError`.
 
         In Python, `timeout` is in seconds. None means forever, and a negative number no wait.
 

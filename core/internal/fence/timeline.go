@@ -23,6 +23,7 @@ type Timeline struct {
 	passed atomic.Uint64
 
 	lasting    atomic.Bool // the stream may be touched at any time
+	wasLasting atomic.Bool
 	capturable atomic.Bool // someone else has the handle, and may begin a capture
 	capturing  atomic.Bool // the last call that named the stream found it in a capture
 	sealed     atomic.Bool // the stream takes no more work, and its end is recorded
@@ -45,8 +46,9 @@ func (t *Timeline) Cover() Fence {
 	return t.Next()
 }
 
-// Coverable reports whether Cover's fence can do without a context-wide event.
-func (t *Timeline) Coverable() bool { return t.lasting.Load() || t.sealed.Load() || t.capture != 0 }
+// Coverable reports whether the stream was ever lasting, or the timeline is captured. The pool
+// then answers for its work unasked.
+func (t *Timeline) Coverable() bool { return t.wasLasting.Load() || t.capture != 0 }
 
 // Position is Next on a lasting stream. Any other stream cannot be touched later, so its
 // position is recorded at once.
@@ -140,7 +142,10 @@ func (t *Timeline) Capture() uint64 { return t.capture }
 func (t *Timeline) Lasting() bool { return t.lasting.Load() }
 
 // SetLasting lets the stream be touched at any time, until Registry.Detach.
-func (t *Timeline) SetLasting() { t.lasting.Store(true) }
+func (t *Timeline) SetLasting() {
+	t.wasLasting.Store(true)
+	t.lasting.Store(true)
+}
 
 // stopLasting records the fences handed out so far, and reports whether it could. If not, a
 // context-wide event will serve.

@@ -82,9 +82,9 @@ type vacated struct {
 // its size, and each hole between live blocks wastes up to a page or two. Under a small limit the
 // waste matters more.
 func PageBytesFor(info driver.Info, limit uint64) uint64 {
-	const usualPage, pagesPerLimit = 8 << 20, 256
+	const usualPage, pagesPerLimit = 8 << 20, 2048
 	pageBytes := max(usualPage, info.Granularity)
-	for pageBytes > info.Granularity && pageBytes*pagesPerLimit > min(limit, info.TotalBytes) {
+	for pageBytes > info.Granularity && pageBytes*pagesPerLimit > limit {
 		pageBytes /= 2
 	}
 	return pageBytes
