@@ -71,7 +71,7 @@ func (p Pool) AllocRawBatch(sizes []int, stream Stream, ptrs []Ptr) error {
 		if ptrs[i], err = l.allocRaw(bytes, ranges.Unit); err != nil {
 			for _, ptr := range ptrs[:i] {
 				if b, ok := l.pool.blocks.Take(uint64(ptr)); ok {
-					l.freeRaw(&b, b.Inherited)
+					l.freeRaw(b, b.Inherited())
 				}
 			}
 			clear(ptrs)
@@ -91,9 +91,9 @@ func (l *lane) allocRaw(size int, align uint64) (Ptr, error) {
 		return 0, err
 	}
 	l.pool.live.Add(&l.live, int64(bytes))
-	l.recordAlloc(b.Addr, bytes, "")
-	l.pool.blocks.Put(b.Addr, rawBlock{Block: b, bytes: bytes})
-	return Ptr(b.Addr), nil
+	l.recordAlloc(b.Addr(), bytes, "")
+	l.pool.blocks.Put(b.Addr(), rawBlock{Block: b, bytes: bytes})
+	return Ptr(b.Addr()), nil
 }
 
 // FreeRaw frees a block after the work queued so far on the stream, and on those named to
@@ -112,7 +112,7 @@ func (p Pool) FreeRaw(ptr Ptr, stream Stream) error {
 	if b, ok := l.pool.blocks.Take(uint64(ptr)); ok {
 		var at fence.Fence
 		at, err = l.position()
-		l.freeRaw(&b, at)
+		l.freeRaw(b, at)
 	} else if ptr != 0 {
 		err = unknownBlock(ptr)
 	}
@@ -140,14 +140,14 @@ func (p Pool) FreeRawBatch(ptrs []Ptr, stream Stream) error {
 			*taken = append(*taken, b)
 		} else if ptr != 0 {
 			for _, b := range *taken {
-				l.pool.blocks.Put(b.Addr, b)
+				l.pool.blocks.Put(b.Addr(), b)
 			}
 			return unknownBlock(ptr)
 		}
 	}
 	at, err := l.position()
-	for i := range *taken {
-		l.freeRaw(&(*taken)[i], at)
+	for _, b := range *taken {
+		l.freeRaw(b, at)
 	}
 	return classifyRelease(err)
 }
@@ -160,11 +160,21 @@ func (l *lane) position() (fence.Fence, error) {
 	return l.line.Position()
 }
 
-func (l *lane) freeRaw(b *rawBlock, at fence.Fence) {
+func (l *lane) freeRaw(b rawBlock, at fence.Fence) {
+	l.pool.live.Sub(&l.live, int64(b.bytes))
+	l.pool.recordFree(b.Addr())
+	if b.users == nil && b.Line() == at.Line && at.Line != nil {
+		l.pool.heap.FreeOnItsStream(b.Block, at.Seq)
+	} else {
+		l.freeShared(b, at)
+	}
+}
+
+// freeShared frees a block that other streams than the lane's may have used.
+func (l *lane) freeShared(b rawBlock, at fence.Fence) {
 	var storage [8]fence.Fence
-	after := append(fence.Set(storage[:0]), at)
-	if origin := b.Line(); origin != l.line || origin == nil {
-		after = after.With(b.Inherited)
+	after := fence.Set(storage[:0]).With(at).With(b.Inherited())
+	if origin := b.Line(); origin != l.line {
 		if origin != nil && origin.Coverable() {
 			after = after.With(origin.Cover())
 		}
@@ -182,8 +192,6 @@ func (l *lane) freeRaw(b *rawBlock, at fence.Fence) {
 		*b.users = (*b.users)[:0]
 		userLists.Put(b.users)
 	}
-	l.pool.live.Sub(&l.live, int64(b.bytes))
-	l.pool.recordFree(b.Addr)
 	l.pool.heap.Free(b.Block, after)
 }
 

@@ -170,7 +170,7 @@ func (a *arena) placed() []*member {
 
 func segmentOf(segments []holding, r *ranges.Range) int {
 	return slices.IndexFunc(segments, func(s holding) bool {
-		return s.Addr <= r.Offset && r.End() <= s.Addr+s.bytes
+		return s.Addr() <= r.Offset && r.End() <= s.Addr()+s.bytes
 	})
 }
 
@@ -196,11 +196,11 @@ func plan(tenants []tenant, target []holding) bool {
 	var gaps []gap
 	fixed := slices.DeleteFunc(slices.Clone(tenants), func(t tenant) bool { return t.locked != nil })
 	for i, s := range target {
-		from := s.Addr
+		from := s.Addr()
 		for ; len(fixed) > 0 && segmentOf(target, fixed[0].span) == i; fixed = fixed[1:] {
 			gaps, from = append(gaps, gap{from, fixed[0].span.Offset}), fixed[0].span.End()
 		}
-		gaps = append(gaps, gap{from, s.Addr + s.bytes})
+		gaps = append(gaps, gap{from, s.Addr() + s.bytes})
 	}
 	for i := range tenants {
 		if t := &tenants[i]; t.locked != nil {
@@ -283,7 +283,7 @@ func (a *arena) reindex() {
 		if s.bytes == 0 {
 			continue
 		}
-		rest := a.space.Free(&a.free, a.space.Add(s.Addr, s.bytes))
+		rest := a.space.Free(&a.free, a.space.Add(s.Addr(), s.bytes))
 		for ; len(members) > 0 && segmentOf(a.segments, members[0].span) == i; members = members[1:] {
 			m := members[0]
 			m.span = a.space.Carve(rest, m.span.Offset, m.span.Size)

@@ -49,7 +49,7 @@ func (l *lane) countLive(h holding, label string) {
 		return
 	}
 	p.live.Add(&p.streamless.live, int64(h.bytes))
-	l.recordAlloc(h.Addr, h.bytes, label)
+	l.recordAlloc(h.Addr(), h.bytes, label)
 }
 
 func (p *pool) uncountLive(h holding) {
@@ -58,7 +58,7 @@ func (p *pool) uncountLive(h holding) {
 		return
 	}
 	p.live.Sub(&p.streamless.live, int64(h.bytes))
-	p.recordFree(h.Addr)
+	p.recordFree(h.Addr())
 }
 
 func (p *pool) freeLive(h holding, after fence.Set) {

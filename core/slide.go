@@ -33,7 +33,7 @@ func (s *slider) slide(to, from, size uint64) (damaged bool, err error) {
 	for done := uint64(0); done < size; done += step {
 		n, source := min(step, size-done), from+done
 		if viaScratch {
-			source, err = s.scratch.Addr, s.copy(s.scratch.Addr, source, n)
+			source, err = s.scratch.Addr(), s.copy(s.scratch.Addr(), source, n)
 		}
 		if err == nil {
 			err = s.copy(to+done, source, n)

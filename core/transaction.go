@@ -114,11 +114,11 @@ func (t *transaction) alloc(size, align int) (Staged, error) {
 		if last := len(t.chunks) - 1; last >= 0 {
 			c := t.chunks[last]
 			if offset, ok := c.take(bytes, aligned); ok {
-				device := c.twin.Addr
+				device := c.twin.Addr()
 				if t.mapped {
-					device = c.host.Addr
+					device = c.host.Addr()
 				}
-				return Staged{Host: Ptr(c.host.Addr + offset), Device: Ptr(device + offset)}, nil
+				return Staged{Host: Ptr(c.host.Addr() + offset), Device: Ptr(device + offset)}, nil
 			}
 		}
 		if err := t.addChunk(bytes); err != nil {
@@ -139,12 +139,12 @@ func (t *transaction) addChunk(bytes uint64) error {
 	if err != nil {
 		return err
 	}
-	if !t.mapped && c.twin.Addr == 0 {
+	if !t.mapped && c.twin.Addr() == 0 {
 		if c.twin, err = t.lane.allocDevice(c.size, ranges.Unit); err != nil {
 			staging.retire(c)
 			return err
 		}
-		c.after = c.after.With(c.twin.Inherited)
+		c.after = c.after.With(c.twin.Inherited())
 	}
 	c.opened = c.used
 	t.chunks = append(t.chunks, c)
@@ -168,7 +168,7 @@ func (t Transaction) Flush() error {
 	}
 	for _, c := range state.chunks {
 		if from := c.flushed; from < c.used {
-			if err := l.pool.device.Copy(c.twin.Addr+from, c.host.Addr+from, c.used-from, l.stream); err != nil {
+			if err := l.pool.device.Copy(c.twin.Addr()+from, c.host.Addr()+from, c.used-from, l.stream); err != nil {
 				return classify(err)
 			}
 			c.flushed = c.used

@@ -146,7 +146,7 @@ func (l *lane) borrow(bytes uint64) (c *chunk, host uint64, err error) {
 		return nil, 0, err
 	}
 	offset, _ := c.take(bytes, ranges.Unit)
-	return c, c.host.Addr + offset, nil
+	return c, c.host.Addr() + offset, nil
 }
 
 func (l *lane) uploadPiece(data []byte, addr uint64) error {

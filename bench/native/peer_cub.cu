@@ -13,7 +13,7 @@ struct Cub : Peer {
     return ptr;
   }
   void free(void *ptr, size_t, size_t) override { cache.DeviceFree(ptr); }
-  cub::CachingDeviceAllocator cache{2, 8};
+  cub::CachingDeviceAllocator cache{2, 8, cub::CachingDeviceAllocator::INVALID_BIN};
 };
 
 Subject subject("CUB", make<Cub>);

@@ -68,12 +68,12 @@ func (c *Cache) reuse(size, align uint64) Block {
 		}
 		r := c.heap.fit(c, size, align)
 		c.heap.mu.Unlock()
-		return c.block(r, false)
+		return c.block(r)
 	}
 	c.mu.Lock()
 	r := c.space.Alloc(&c.free, size, align)
 	c.mu.Unlock()
-	return c.block(r, true)
+	return c.block(r)
 }
 
 func (c *Cache) allocSlow(size, align uint64) (Block, error) {
@@ -85,7 +85,7 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 	}
 	if !c.small(size, align) {
 		r, err := h.obtain(c, size, size, align, round)
-		return c.block(r, false), err
+		return c.block(r), err
 	}
 	c.mu.Lock()
 	usual := ranges.AlignDown(min(max(c.slabBytes/slabShare, minSlab), maxSlab), ranges.Unit)
@@ -98,11 +98,11 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 	defer c.mu.Unlock()
 	c.slabBytes += slab.Size
 	r := c.space.Add(slab.Offset, slab.Size)
-	r.Stamp, r.Parent = slab.Stamp, slab
+	r.Stamp, r.Nested, r.Parent = slab.Stamp, true, slab
 	if size < r.Size {
 		c.space.Free(&c.free, c.space.Split(r, size))
 	}
-	return c.block(r, true), nil
+	return c.block(r), nil
 }
 
 func (c *Cache) small(size, align uint64) bool {
@@ -127,14 +127,14 @@ func (c *Cache) fenceOf(r *ranges.Range) fence.Fence {
 	return fence.Fence{Line: c.line, Seq: r.Stamp}
 }
 
-func (c *Cache) block(r *ranges.Range, inSlab bool) Block {
+func (c *Cache) block(r *ranges.Range) Block {
 	if r == nil {
 		return Block{}
 	}
 	if taken := c.taken.Add(int64(r.Size)); taken > c.peakTaken.Load() {
 		c.peakTaken.Store(taken)
 	}
-	return Block{Addr: r.Offset, Inherited: c.fenceOf(r), span: r, cache: c, inSlab: inSlab}
+	return Block{r, c}
 }
 
 func (c *Cache) freeSmall(r *ranges.Range, stamp uint64) {

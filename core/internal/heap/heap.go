@@ -35,15 +35,27 @@ import (
 // ErrFull means that the request cannot be met without waiting or making room.
 var ErrFull = errors.New("the heap is full")
 
-// Block is a piece of memory that is in use. The zero Block is empty.
+// Block is a piece of memory that is in use. The zero Block is empty. It is two words, so that it
+// travels in registers.
 type Block struct {
-	Addr uint64
-	// Inherited is the last owner's work on the memory. It lies on the allocating stream.
-	Inherited fence.Fence
+	span  *ranges.Range
+	cache *Cache // that allocated it; nil if it is pinned
+}
 
-	span   *ranges.Range
-	cache  *Cache // that allocated it
-	inSlab bool
+// Addr is where the block begins, or zero if it is empty.
+func (b Block) Addr() uint64 {
+	if b.span == nil {
+		return 0
+	}
+	return b.span.Offset
+}
+
+// Inherited is the last owner's work on the memory. It lies on the allocating stream.
+func (b Block) Inherited() fence.Fence {
+	if b.cache == nil {
+		return fence.Fence{}
+	}
+	return b.cache.fenceOf(b.span)
 }
 
 // Line is the timeline of the stream that allocated the block, or nil.
@@ -136,24 +148,30 @@ func (h *Heap) Free(b Block, after fence.Set) {
 	if b.span == nil {
 		return
 	}
-	b.cache.taken.Add(-int64(b.span.Size))
 	var stamp uint64
 	for _, f := range after {
 		if f.Passed() {
 			continue
 		}
 		if f.Line != b.cache.line {
+			b.cache.taken.Add(-int64(b.span.Size))
 			h.limbo.add(b, after)
 			return
 		}
 		stamp = f.Seq
 	}
+	h.FreeOnItsStream(b, stamp)
+}
+
+// FreeOnItsStream is Free after one fence, with the given number, on the block's own Line.
+func (h *Heap) FreeOnItsStream(b Block, stamp uint64) {
+	b.cache.taken.Add(-int64(b.span.Size))
 	h.freeAt(b, stamp)
 }
 
 // freeAt takes back a block that only its allocator's stream uses, until stamp.
 func (h *Heap) freeAt(b Block, stamp uint64) {
-	if b.inSlab {
+	if b.span.Nested {
 		b.cache.freeSmall(b.span, stamp)
 		return
 	}
@@ -165,13 +183,13 @@ func (h *Heap) freeAt(b Block, stamp uint64) {
 // Shrink cuts a block down to size. The rest is reused after the given fences.
 func (h *Heap) Shrink(b Block, size uint64, after fence.Set) {
 	mu, space := &h.mu, &h.space
-	if b.inSlab {
+	if b.span.Nested {
 		mu, space = &b.cache.mu, &b.cache.space
 	}
 	mu.Lock()
 	rest := space.Split(b.span, size)
 	mu.Unlock()
-	h.Free(Block{Addr: rest.Offset, span: rest, cache: b.cache, inSlab: b.inSlab}, after)
+	h.Free(Block{rest, b.cache}, after)
 }
 
 // giveBack frees a taken range that owner's stream uses until stamp.

@@ -38,7 +38,7 @@ func (p *Pinned) Alloc(size uint64) (Block, error) {
 		r = p.reuse(size)
 	}
 	if r != nil {
-		return Block{Addr: r.Offset, span: r}, nil
+		return Block{span: r}, nil
 	}
 
 	held, _ := p.Usage()
@@ -58,7 +58,7 @@ func (p *Pinned) Alloc(size uint64) (Block, error) {
 	defer p.mu.Unlock()
 	p.admit(addr, region)
 	r = p.space.Carve(p.space.Free(&p.free, p.space.Add(addr, region)), addr, size)
-	return Block{Addr: addr, span: r}, nil
+	return Block{span: r}, nil
 }
 
 func (p *Pinned) admit(addr, size uint64) {
@@ -90,7 +90,7 @@ func (p *Pinned) Shrink(b Block, size uint64, after fence.Set) {
 	p.mu.Lock()
 	rest := p.space.Split(b.span, size)
 	p.mu.Unlock()
-	p.Free(Block{Addr: rest.Offset, span: rest}, after)
+	p.Free(Block{span: rest}, after)
 }
 
 func (p *Pinned) freeNow(b Block) {

@@ -17,7 +17,8 @@ type Range struct {
 	Offset, Size uint64
 	// Stamp is the owner's measure of recency. Pieces keep it, and a join keeps the greater.
 	Stamp uint64
-	// Parent is where the region came from, if that is a range of another Space.
+	// Nested says that the region is a range of another Space, and Parent which. Pieces keep both.
+	Nested bool
 	Parent *Range
 
 	prev, next         *Range // by offset; nil at the edges of a region
@@ -110,7 +111,7 @@ func (s *Space) Carve(r *Range, offset, size uint64) *Range {
 // Split cuts a taken range down to size and returns the rest, also taken.
 func (s *Space) Split(r *Range, size uint64) *Range {
 	rest := s.Add(r.Offset+size, r.Size-size)
-	rest.Stamp, rest.Parent = r.Stamp, r.Parent
+	rest.Stamp, rest.Nested, rest.Parent = r.Stamp, r.Nested, r.Parent
 	rest.prev, rest.next = r, r.next
 	if r.next != nil {
 		r.next.prev = rest
@@ -155,7 +156,7 @@ func (r *Range) Take() {
 
 func (s *Space) recycle(r *Range) {
 	if s.spares < maxSpares {
-		r.Stamp, r.Parent, r.prev, r.next = 0, nil, nil, s.spare
+		r.Stamp, r.Nested, r.Parent, r.prev, r.next = 0, false, nil, nil, s.spare
 		s.spare = r
 		s.spares++
 	}
