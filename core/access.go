@@ -54,10 +54,12 @@ type claim struct {
 
 // A region is a claimed buffer's memory.
 type region struct {
-	addr   uint64
-	memory Memory
-	extent
+	addr                uint64
+	count, elementBytes int
+	memory              Memory
 }
+
+func (r region) bytes() int { return r.count * r.elementBytes }
 
 var accesses = newTable[Guard, access](guardKind)
 
@@ -90,12 +92,14 @@ func (g *access) claim(h Buffer, want intent) (region, error) {
 	}
 	defer a.mu.Unlock()
 	b := &slot.Value
-	found := region{memory: a.memory, extent: b.extent}
+	found := region{count: b.count, elementBytes: b.elementBytes, memory: a.memory}
 	if b.count > 0 {
 		found.addr = a.addr + uint64(b.offset*b.elementBytes)
 	}
-	if err := g.permitted(a, want); err != nil {
-		return region{}, err
+	if unusual := a.pool != g.lane.pool || g.lane.line == nil || a.access != AccessReadWrite || a.lost != nil; unusual {
+		if err := g.permitted(a, want); err != nil {
+			return region{}, err
+		}
 	}
 
 	var mine *claim
@@ -114,13 +118,13 @@ func (g *access) claim(h Buffer, want intent) (region, error) {
 	case b.readers > 0 && (want.write || want.alone):
 		return region{}, fail(ErrConflict, "%s has a live read guard", a.describe())
 	default:
-		c := claim{slot: slot, allocation: a, write: want.write}
+		var other *lane
 		if a.pool != g.lane.pool {
-			if c.other, err = a.pool.enter(); err != nil {
+			if other, err = a.pool.enter(); err != nil {
 				return region{}, err
 			}
 		}
-		g.claims = append(g.claims, c)
+		g.claims = append(g.claims, claim{slot, a, want.write, other})
 		a.guards++
 	}
 
@@ -170,8 +174,9 @@ func (a *allocation) describe() string {
 func (g *access) follow(earlier fence.Set) {
 	for _, f := range earlier {
 		if !f.Passed() && g.lane.line.Sees(f) {
-			g.awaited = g.awaited.With(f)
-			g.followed++
+			if g.followed++; len(g.awaited) != 1 || g.awaited[0] != f {
+				g.awaited = g.awaited.With(f)
+			}
 		}
 	}
 }
@@ -247,7 +252,7 @@ func (g *access) settle(after fence.Set) {
 		a.mu.Lock()
 		if c.write {
 			b.writing = false
-			b.writes = b.writes.Minus(g.awaited).Union(after)
+			b.writes = b.writes.Replace(g.awaited, after)
 			b.reads = b.reads.Minus(g.awaited)
 			if len(a.buffers) == 1 {
 				a.placed = a.placed.Minus(g.awaited)
@@ -256,7 +261,7 @@ func (g *access) settle(after fence.Set) {
 			b.readers--
 			b.reads = b.reads.Union(after)
 		}
-		a.used = a.used.Minus(g.awaited).Union(after)
+		a.used = a.used.Replace(g.awaited, after)
 		a.guards--
 		a.dropIfUnused(c.slot)
 		a.unlock()

@@ -299,7 +299,7 @@ func (a Arena) Close() error {
 	}
 	state.mu.Lock()
 	state.closed = true
-	members := slices.Collect(maps.Values(state.members))
+	members := slices.SortedFunc(maps.Values(state.members), func(x, y *member) int { return x.id - y.id })
 	if len(members) == 0 {
 		state.freeSegments()
 	}

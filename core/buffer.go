@@ -73,8 +73,6 @@ type buffer struct {
 // extent is a buffer's place in its allocation, in elements.
 type extent struct{ offset, count, elementBytes int }
 
-func (e extent) bytes() int { return e.count * e.elementBytes }
-
 // Alloc returns a buffer of count elements, whose contents are undefined. Any stream may guard
 // it. Naming the one that will do so first lets it reuse what that stream has just freed.
 //
@@ -227,7 +225,7 @@ func (b Buffer) Info() (BufferInfo, error) {
 	defer a.mu.Unlock()
 	place := slot.Value.extent
 	info := BufferInfo{
-		Count: place.count, ElementBytes: place.elementBytes, Bytes: place.bytes(), Offset: place.offset,
+		Count: place.count, ElementBytes: place.elementBytes, Bytes: place.count * place.elementBytes, Offset: place.offset,
 		Memory: a.memory, Pool: a.pool.handle,
 	}
 	if a.member != nil {

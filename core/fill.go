@@ -35,7 +35,7 @@ func (b Buffer) fill(pattern []byte, stream Stream, only *Range) error {
 }
 
 func (r region) narrow(only Range) (region, error) {
-	err := r.check(only.Offset, only.Count)
+	err := only.within(r.count)
 	r.addr, r.count = r.addr+uint64(only.Offset*r.elementBytes), only.Count
 	return r, err
 }

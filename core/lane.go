@@ -43,7 +43,7 @@ func (p *pool) newLane(stream driver.Stream, line *fence.Timeline) *lane {
 	l := &lane{pool: p, stream: stream, line: line, cache: p.heap.NewCache(line), number: p.numbered}
 	p.numbered++
 	l.holds.Store(1)
-	p.lanes[l] = struct{}{}
+	p.lanes.Add(l)
 	p.users.Add(1)
 	return l
 }
@@ -76,7 +76,7 @@ func (l *lane) leave() {
 func (l *lane) end() {
 	p := l.pool
 	p.mu.Lock()
-	delete(p.lanes, l)
+	p.lanes.Remove(l)
 	p.waits.add(l.waits.read())
 	if p.byHandle[l.stream] == l {
 		delete(p.byHandle, l.stream)

@@ -86,7 +86,6 @@ func OpenDriver(device driver.Device, options PoolOptions) (Pool, error) {
 		timelines: fence.NewRegistry(device),
 		heap:      heap.New(device, info, limit),
 		pinned:    heap.NewPinned(device),
-		lanes:     map[*lane]struct{}{},
 		byHandle:  map[driver.Stream]*lane{},
 	}
 	p.limit.Store(int64(options.Limit))

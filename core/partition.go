@@ -19,15 +19,15 @@ type partitioned struct {
 	owned
 	allocation allocationRef
 	parts      []Buffer
-	whole      extent
-	covered    bool // the parts leave no gap
+	whole      region // with no address
+	covered    bool   // the parts leave no gap
 }
 
 // checkRanges reports whether the ranges cover all count elements.
 func checkRanges(ranges []Range, count int) (covered bool, err error) {
 	end, total := 0, 0
 	for i, r := range ranges {
-		if err := (extent{count: count}).check(r.Offset, r.Count); err != nil {
+		if err := r.within(count); err != nil {
 			return false, fail(ErrInvalidArgument, "range %d: %v", i, err)
 		}
 		if r.Offset < end {
@@ -39,10 +39,10 @@ func checkRanges(ranges []Range, count int) (covered bool, err error) {
 	return total == count, nil
 }
 
-// check fails unless the extent has count elements from offset on.
-func (e extent) check(offset, count int) error {
-	if offset < 0 || count < 0 || offset > e.count || count > e.count-offset {
-		return fail(ErrInvalidArgument, "%d elements from offset %d do not lie in a buffer of %d", count, offset, e.count)
+// within fails unless the range lies in a buffer of count elements.
+func (r Range) within(count int) error {
+	if r.Offset < 0 || r.Count < 0 || r.Offset > count || r.Count > count-r.Offset {
+		return fail(ErrInvalidArgument, "%d elements from offset %d do not lie in a buffer of %d", r.Count, r.Offset, count)
 	}
 	return nil
 }
@@ -116,7 +116,7 @@ func (p Pool) AllocPartitioned(count, elementBytes int, ranges []Range, stream S
 	}
 	state := &partitioned{
 		owned: owned{owner}, allocation: ref, parts: make([]Buffer, len(ranges)),
-		whole: extent{0, count, elementBytes}, covered: covered,
+		whole: region{count: count, elementBytes: elementBytes, memory: options.Memory}, covered: covered,
 	}
 	var h Partitioned
 	if err = whole.Partition(ranges, state.parts); err == nil {
@@ -215,11 +215,11 @@ func (p Partitioned) guard(enter func() (*lane, error), want intent) (Guard, err
 	if err != nil {
 		return 0, err
 	}
-	whole := region{extent: state.whole}
+	whole := state.whole
 	for i := 0; i < len(state.parts) && err == nil; i++ {
 		var found region
 		found, err = g.claim(state.parts[i], want)
-		whole.addr, whole.memory = cmp.Or(whole.addr, found.addr), found.memory
+		whole.addr = cmp.Or(whole.addr, found.addr)
 	}
 	if err := g.awaitOrCancel(err); err != nil {
 		return 0, err

@@ -11,6 +11,7 @@ import (
 	"github.com/gpupool/gpupool/core/internal/gauge"
 	"github.com/gpupool/gpupool/core/internal/heap"
 	"github.com/gpupool/gpupool/core/internal/record"
+	"github.com/gpupool/gpupool/core/internal/roster"
 )
 
 // Pool is the memory of one device in one context, with its streams. Any thread may use it.
@@ -44,7 +45,7 @@ type pool struct {
 	modules sync.Map // the set of *module that are loaded
 
 	mu         sync.Mutex
-	lanes      map[*lane]struct{}
+	lanes      roster.Set[*lane]
 	byHandle   map[driver.Stream]*lane // the latest lane under each driver handle
 	transfer   *lane                   // for downloads; made on first use
 	handlers   []*subscription

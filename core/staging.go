@@ -244,7 +244,7 @@ func (s *staging) evict(l *lane) { s.giveBack(l.staged.chunk.Swap(nil), false) }
 func (s *staging) evictAll() {
 	s.pool.mu.Lock()
 	defer s.pool.mu.Unlock()
-	for l := range s.pool.lanes {
+	for _, l := range s.pool.lanes.All() {
 		s.evict(l)
 	}
 }

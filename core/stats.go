@@ -155,7 +155,7 @@ func (p *pool) countWaits() (made, saved int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	all.add(p.waits.read())
-	for l := range p.lanes {
+	for _, l := range p.lanes.All() {
 		all.add(l.waits.read())
 	}
 	return all.read()

@@ -72,7 +72,7 @@ func (r region) locate(offset, bytes int) (uint64, error) {
 	if bytes%r.elementBytes != 0 {
 		return 0, fail(ErrInvalidArgument, "%d bytes are not a whole number of %d-byte elements", bytes, r.elementBytes)
 	}
-	return r.addr + uint64(offset*r.elementBytes), r.check(offset, bytes/r.elementBytes)
+	return r.addr + uint64(offset*r.elementBytes), Range{offset, bytes / r.elementBytes}.within(r.count)
 }
 
 // transferLane returns, held, the stream that downloads run on. It waits for nothing else, so no

@@ -1,13 +1,13 @@
 package fence
 
 import (
-	"maps"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/internal/roster"
 )
 
 // Registry holds the timelines of one device, and sees their events destroyed.
@@ -19,7 +19,8 @@ type Registry struct {
 
 	// No timeline's lock is taken under mu.
 	mu      sync.Mutex
-	live    map[*Timeline]struct{}
+	live    roster.Set[*Timeline]
+	added   uint8
 	retired []*Timeline // their streams are gone, and their work may not be
 	reapAt  int
 }
@@ -28,7 +29,7 @@ var timelineIDs atomic.Uint64
 
 // NewRegistry returns a Registry with only the context's timeline.
 func NewRegistry(device driver.Device) *Registry {
-	r := &Registry{device: device, live: map[*Timeline]struct{}{}}
+	r := &Registry{device: device}
 	r.context = r.New(0)
 	return r
 }
@@ -45,7 +46,9 @@ func (r *Registry) add(t *Timeline) *Timeline {
 	t.registry, t.id = r, timelineIDs.Add(1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.live[t] = struct{}{}
+	r.live.Add(t)
+	t.slot = r.added % rememberedWaits
+	r.added++
 	return t
 }
 
@@ -67,7 +70,7 @@ func (r *Registry) Detach(t *Timeline) bool {
 func (r *Registry) Retire(t *Timeline) {
 	t.sealed.Store(r.Detach(t))
 	r.mu.Lock()
-	delete(r.live, t)
+	r.live.Remove(t)
 	r.retired = append(r.retired, t)
 	var old []*Timeline
 	if len(r.retired) > r.reapAt {
@@ -121,7 +124,7 @@ func (t *Timeline) destroyEvents() {
 func (r *Registry) recordContext(e driver.Event) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for t := range r.live {
+	for _, t := range r.live.All() {
 		if t.Lasting() {
 			if err := t.outsideCapture(); err != nil {
 				return err
@@ -167,5 +170,5 @@ func (r *Registry) Close() {
 func (r *Registry) all() []*Timeline {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.AppendSeq(slices.Clone(r.retired), maps.Keys(r.live))
+	return slices.Concat(r.retired, r.live.All())
 }

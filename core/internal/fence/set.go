@@ -54,6 +54,19 @@ next:
 	return kept
 }
 
+// Replace is Minus(covered) and then Union(with).
+func (s Set) Replace(covered, with Set) Set {
+	// Mostly one stream hands over to itself, or to one other.
+	if len(s) == 1 && len(with) == 1 {
+		old, f := s[0], with[0]
+		if old.Line == f.Line && old.Seq <= f.Seq || len(covered) == 1 && covered[0] == old {
+			s[0] = f
+			return s
+		}
+	}
+	return s.Minus(covered).Union(with)
+}
+
 // Passed reports whether every fence is known to have passed.
 func (s Set) Passed() bool {
 	for _, f := range s {

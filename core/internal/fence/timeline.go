@@ -8,11 +8,15 @@ import (
 	"github.com/gpupool/gpupool/core/driver"
 )
 
+// rememberedWaits bounds a timeline's memory of others. To forget one costs only a repeated wait.
+const rememberedWaits = 16
+
 // Timeline numbers the points in one stream. It is safe for concurrent use, and its lock is a
 // leaf: no other timeline's is taken under it, and no wait holds it.
 type Timeline struct {
 	registry *Registry
 	id       uint64
+	slot     uint8         // in other timelines' waited
 	stream   driver.Stream // zero for the context's timeline
 	capture  uint64        // the capture that the timeline lies in, or zero
 	outside  *Timeline     // the stream's own timeline, if this one lies in a capture
@@ -31,7 +35,7 @@ type Timeline struct {
 	mu     sync.Mutex
 	marks  marks
 	round  Round
-	waited [16]struct{ line, seq uint64 } // how far the stream has waited on others, by id
+	waited [rememberedWaits]struct{ line, seq uint64 } // how far the stream has waited on others
 }
 
 // Next is the stream's position now. It costs nothing, and until it is recorded it also covers
@@ -119,7 +123,7 @@ func (t *Timeline) await(f Fence) (waited bool, _ error) {
 	case f.Line.capture != t.capture:
 		return true, f.Wait()
 	}
-	last := &t.waited[f.Line.id%uint64(len(t.waited))]
+	last := &t.waited[f.Line.slot]
 	t.mu.Lock()
 	known := last.line == f.Line.id && last.seq >= f.Seq
 	t.mu.Unlock()

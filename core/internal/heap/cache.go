@@ -46,7 +46,7 @@ func (h *Heap) NewCache(line *fence.Timeline) *Cache {
 	c := &Cache{heap: h, line: line}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.caches[c] = struct{}{}
+	h.caches.Add(c)
 	return c
 }
 
@@ -197,7 +197,7 @@ func (c *Cache) surrender(r *ranges.Range) {
 	c.slabBytes -= r.Size
 	c.space.Drop(r)
 	if c.closed && c.slabBytes == 0 {
-		delete(h.caches, c)
+		h.caches.Remove(c)
 	}
 }
 
@@ -207,7 +207,7 @@ func (c *Cache) Close() {
 	c.closed = true
 	if c.slabBytes == 0 {
 		c.heap.mu.Lock()
-		delete(c.heap.caches, c)
+		c.heap.caches.Remove(c)
 		c.heap.mu.Unlock()
 	}
 	c.mu.Unlock()

@@ -122,7 +122,7 @@ func (h *Heap) build(c *Cache, w window, size uint64) (*ranges.Range, error) {
 	allowance := max(h.peakTaken, h.taken+size)
 	allowance += allowance / headroomShare
 
-	for i, piece := range h.pieces {
+	for _, piece := range h.pieces {
 		if h.isMapped(piece) {
 			continue
 		}
@@ -130,7 +130,9 @@ func (h *Heap) build(c *Cache, w window, size uint64) (*ranges.Range, error) {
 			stamp, err := h.supply(c, addr, allowance)
 			if err != nil {
 				if addr > piece.Offset {
-					h.space.Free(&h.unmapped, h.space.Split(h.pieces[i], addr-piece.Offset))
+					rest := h.space.Split(piece, addr-piece.Offset)
+					rest.Stamp = 0
+					h.space.Free(&h.unmapped, rest)
 				}
 				h.abandon(c)
 				return nil, err

@@ -22,7 +22,6 @@ package heap
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
@@ -30,6 +29,7 @@ import (
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/pages"
 	"github.com/gpupool/gpupool/core/internal/ranges"
+	"github.com/gpupool/gpupool/core/internal/roster"
 )
 
 // ErrFull means that the request cannot be met without waiting or making room.
@@ -76,7 +76,7 @@ type Heap struct {
 	clean       ranges.Bins
 	owners      []*Cache // those that may have freed ranges
 	hoarders    []*Cache // those that may have empty slabs
-	caches      map[*Cache]struct{}
+	caches      roster.Set[*Cache]
 	vacated     []vacated
 	taken       uint64 // by large blocks and slabs
 	peakTaken   uint64
@@ -111,7 +111,6 @@ func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
 		addressBytes: ranges.AlignUp(addressesPerByte*info.TotalBytes, pageBytes),
 		limit:        limit,
 		pages:        pages.New(memory, pageBytes),
-		caches:       map[*Cache]struct{}{},
 	}
 }
 
@@ -235,7 +234,7 @@ func (h *Heap) count(size uint64) {
 func (h *Heap) allCaches() []*Cache {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Collect(maps.Keys(h.caches))
+	return slices.Clone(h.caches.All())
 }
 
 // Close gives everything back to the driver. The caller has waited for all work on the memory.
@@ -261,6 +260,9 @@ func (h *Heap) Check() error {
 			h.taken, free, reserved, h.limit))
 	}
 	for r := h.first; r != nil; r = r.Next() {
+		if r.Stamp != 0 && (r.Bins() == &h.unmapped || r.Bins() == &h.clean) {
+			errs = append(errs, fmt.Errorf("range %#x+%#x has a stamp and no stream", r.Offset, r.Size))
+		}
 		// A vacated address still has its old mapping, so only unmapped ranges lack one.
 		for _, addr := range []uint64{r.Offset, r.End() - 1} {
 			if h.pages.Mapped(ranges.AlignDown(addr, h.pageBytes)) == (r.Bins() == &h.unmapped) {

@@ -51,7 +51,7 @@ func (h *Heap) promote(round fence.Round, self *Cache) {
 // never grows leave nothing behind.
 func (h *Heap) pruneClosed() {
 	h.mu.Lock()
-	due := len(h.owners)+len(h.hoarders) > 4*len(h.caches)+16
+	due := len(h.owners)+len(h.hoarders) > 4*len(h.caches.All())+16
 	h.mu.Unlock()
 	if due {
 		h.sweepHoarders()

@@ -52,7 +52,7 @@ func (h *Heap) ResetPeaks() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.pages.PeakBytes, h.peakPending = h.pages.Bytes(), 0
-	for c := range h.caches {
+	for _, c := range h.caches.All() {
 		c.peakTaken.Store(c.taken.Load())
 	}
 }
