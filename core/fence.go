@@ -59,7 +59,8 @@ func (s Stream) Fence() (Fence, error) {
 }
 
 // Wait makes the stream's later work wait for a fence, which may be of another device. In a
-// capture, the host waits for a fence from outside it.
+// capture, the host waits for a fence from outside it. A fence from a capture that is under way
+// draws the stream into that capture, as an event would.
 func (s Stream) Wait(fence Fence) error {
 	at, err := fence.get()
 	if err != nil {
@@ -74,9 +75,24 @@ func (s Stream) Wait(fence Fence) error {
 		return err
 	}
 	if !l.line.Sees(at.fence) {
-		return fail(ErrCapture, "the fence was made in a graph capture that the stream is not part of")
+		return l.joinCapture(at)
 	}
 	return classify(l.line.Await(at.fence))
+}
+
+func (l *lane) joinCapture(at point) error {
+	if l.outside != nil || l.stream == driver.Legacy || at.pool != l.pool || at.fence.Line.CaptureEnded() {
+		return fail(ErrCapture, "the fence was made in a graph capture that the stream is not part of, and cannot join")
+	}
+	l.line.SetCapturable()
+	if err := at.fence.HoldBack(l.stream); err != nil {
+		return classify(err)
+	}
+	c, err := l.inCapture()
+	if c != nil {
+		c.leave()
+	}
+	return err
 }
 
 func (p *pool) sameDriver(other *pool, what string) error {

@@ -702,7 +702,8 @@ gpupool_status gpupool_pool_stage(
 gpupool_status gpupool_stream_fence(gpupool_stream stream, gpupool_fence *out);
 
 /* Makes the stream's later work wait for a fence, which may be of another device. In a capture,
- * the host waits for a fence from outside it.
+ * the host waits for a fence from outside it. A fence from a capture that is under way draws the
+ * stream into that capture, as an event would.
  *
  * Does not block.
  */

@@ -657,7 +657,8 @@ class StreamBase(Owner):
 
     def wait(self, fence: gpupool.Fence) -> None:
         """Makes the stream's later work wait for a fence, which may be of another device. In a
-        capture, the host waits for a fence from outside it.
+        capture, the host waits for a fence from outside it. A fence from a capture that is
+        under way draws the stream into that capture, as an event would.
         """
         _calls.stream_wait(self, fence)
 

@@ -180,13 +180,25 @@ func (t *Timeline) SetCapturing(capturing bool) { t.capturing.Store(capturing) }
 
 // StillCapturing reports whether a captured timeline's capture is known to be under way.
 func (t *Timeline) StillCapturing() bool {
+	underWay, known := t.askCapture()
+	return known && underWay
+}
+
+// CaptureEnded reports whether a captured timeline's capture is known to be over.
+func (t *Timeline) CaptureEnded() bool {
+	underWay, known := t.askCapture()
+	return !underWay && (known || !t.outside.Capturing())
+}
+
+// askCapture can know only of a lasting stream.
+func (t *Timeline) askCapture() (underWay, known bool) {
 	t.outside.mu.Lock()
 	defer t.outside.mu.Unlock()
 	if !t.outside.Lasting() {
-		return false
+		return false, false
 	}
 	id, _ := t.registry.device.Capture(t.stream)
-	return id == t.capture
+	return id == t.capture, true
 }
 
 // End passes every fence of a captured timeline. It takes no lock and calls no driver.
