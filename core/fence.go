@@ -85,8 +85,8 @@ func (l *lane) joinCapture(at point) error {
 		return fail(ErrCapture, "the fence was made in a graph capture that the stream is not part of, and cannot join")
 	}
 	l.line.SetCapturable()
-	if err := at.fence.HoldBack(l.stream); err != nil {
-		return classify(err)
+	if err := at.fence.HoldBack(l.stream); err != nil { // only a lasting stream can be asked first
+		return fail(ErrCapture, "cannot join the fence's graph capture, which may have ended: %v", err)
 	}
 	c, err := l.inCapture()
 	if c != nil {
