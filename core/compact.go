@@ -179,7 +179,10 @@ func (a *arena) lockTenants() []tenant {
 	members := a.placed()
 	tenants := make([]tenant, len(members))
 	for i, m := range members {
-		locked := m.allocation.lock()
+		var locked *allocation
+		if m.after == nil { // a kept member's record may be another's by now
+			locked = m.allocation.lock()
+		}
 		if locked != nil && (locked.guards > 0 || locked.used.Captured()) {
 			locked.mu.Unlock()
 			locked = nil
