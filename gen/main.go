@@ -13,9 +13,11 @@ import (
 	"path/filepath"
 
 	"github.com/gpupool/gpupool/gen/cabi"
+	"github.com/gpupool/gpupool/gen/csharp"
 	"github.com/gpupool/gpupool/gen/emit"
 	"github.com/gpupool/gpupool/gen/model"
 	"github.com/gpupool/gpupool/gen/python"
+	"github.com/gpupool/gpupool/gen/rust"
 )
 
 var emitters = []emit.Emitter{
@@ -23,6 +25,8 @@ var emitters = []emit.Emitter{
 	cabi.Entries,
 	cabi.Exports,
 	python.Emit,
+	rust.Emit,
+	csharp.Emit,
 }
 
 func main() {
