@@ -98,10 +98,10 @@ func (c call) box(v *model.Value) {
 
 func (c call) declareResult(v *model.Value) {
 	name, t := escape(v.C), v.Type
-	switch {
-	case t.Kind == model.OwnedString:
+	switch t.Kind {
+	case model.OwnedString:
 		c.Line("let mut %s = std::ptr::null_mut();", name)
-	case t.Kind == model.StructKind:
+	case model.StructKind:
 		c.Line("let mut %s: sys::%s = unsafe { std::mem::zeroed() };", name, t.C())
 		if t.Struct.Layout == model.Result {
 			c.Line("%[1]s.struct_size = size_of_val(&%[1]s);", name)
@@ -167,7 +167,7 @@ func (c call) kept(child *model.Handle) string {
 		isParent := slices.Contains(parents(c.Func), v)
 		var method string
 		switch h := v.Type.Handle; {
-		case borrows(child) && isParent && (c.shared[h] || borrows(h)):
+		case isParent && (borrows(h) || borrows(child) && c.shared[h]):
 			method = "foreign"
 		case isParent && c.shared[h]:
 			method = "keep"

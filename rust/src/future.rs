@@ -9,11 +9,10 @@ use crate::{Fence, Result};
 /// outlives the fence.
 ///
 /// ```
-/// # let pool = gpupool::Pool::open("auto")?;
-/// # let stream = pool.new_stream()?;
 /// # pollster::block_on(async {
+/// # let stream = gpupool::Pool::open("auto")?.new_stream()?;
 /// stream.fence()?.await?;
-/// # Ok::<(), gpupool::Error>(()) })
+/// # Ok::<(), gpupool::Error>(()) }).unwrap();
 /// ```
 #[derive(Debug)]
 #[must_use = "futures do nothing unless they are awaited"]

@@ -58,3 +58,7 @@ pub use staging::Staged;
 // The typed forms above take the place of their namesakes.
 #[doc(inline)]
 pub use untyped::*;
+
+#[cfg(all(doctest, feature = "cudarc"))]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys;
 
 /// What the library's objects have in common: a way to and from [`sys`].
-pub trait Handle: Sized {
+pub trait Handle: Sealed + Sized {
     /// The handle's type in C.
     type Raw: Copy + Into<sys::gpupool_handle>;
 
@@ -41,6 +41,9 @@ pub trait Handle: Sized {
         Key::new(self.as_raw().into())
     }
 }
+
+/// Calls end the handle that [`Handle::into_raw`] gives them, so it must not be another value's.
+pub trait Sealed {}
 
 /// The identity of a [`Handle`], for fields of structs. Using one that has ended is an error.
 #[repr(transparent)]
@@ -259,6 +262,8 @@ macro_rules! handle {
                 Self(Owner::new(raw.0, end, owns, parents).into())
             }
         }
+
+        impl$(<$life>)? $crate::runtime::handle::Sealed for $name$(<$life>)? {}
 
         impl$(<$life>)? Handle for $name$(<$life>)? {
             type Raw = sys::$raw;

@@ -977,7 +977,7 @@ impl Guard<'_> {
         let mut out = Default::default();
         let status = unsafe { (library.gpupool_guard_export)(self.as_raw(), consumer, &mut out) };
         check(status)?;
-        Ok(Export::owning(out, Keep::NOTHING))
+        Ok(Export::owning(out, self.0.foreign()))
     }
 
     /// Extends a blocking guard to an array that only the host uses.
@@ -987,7 +987,7 @@ impl Guard<'_> {
         let mut out = Default::default();
         let status = unsafe { (library.gpupool_guard_export_to_host)(self.as_raw(), &mut out) };
         check(status)?;
-        Ok(Export::owning(out, Keep::NOTHING))
+        Ok(Export::owning(out, self.0.foreign()))
     }
 
     /// The buffer's device address, or zero if it is empty; of several, the first's. It is good for
@@ -1359,7 +1359,7 @@ impl Scope<'_> {
             (library.gpupool_scope_alloc)(self.as_raw(), count, element_bytes, &options, &mut out)
         };
         check(status)?;
-        Ok(Buffer::owning(out, Keep::NOTHING))
+        Ok(Buffer::owning(out, self.0.foreign()))
     }
 
     /// Closes the inner scopes and the temporaries, with any parts that those were split into. It

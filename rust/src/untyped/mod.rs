@@ -1,7 +1,7 @@
 //! The whole API, safe and counted in bytes, generated from its Go declarations.
 //!
-//! Most of it is in the crate's root too. What is only here is [`Buffer`], [`Guard`],
-//! [`Partitioned`] and [`Staged`] without an element type: for sizes known only at run time, and
+//! Most of it is in the crate's root too. What is only here is `Buffer`, `Guard`,
+//! `Partitioned` and `Staged` without an element type: for sizes known only at run time, and
 //! for guards whose conflicts the pool must find because the compiler cannot.
 
 // Generated code has one pattern for all calls, and one argument for its unsafe blocks: pointers
