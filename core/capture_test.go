@@ -262,12 +262,13 @@ func TestCapturedFencesAreNotAStreamsProgress(t *testing.T) {
 			inside = must(s.Fence())(r)
 		})
 		r.refused(errOf(inside.Done()), core.ErrCapture, "graph capture")
-		r.refused(inside.Wait(-1), core.ErrCapture, "graph capture")
-		r.refused(reader.Wait(inside), core.ErrCapture, "graph capture")
+		r.refused(inside.Wait(core.Forever), core.ErrCapture, "graph capture")
 		r.holds(scratch, 1)
 
 		resume := r.stall(s)
 		r.fill(b, 3, s)
+		// Of a stream that is not lasting, only that call has told the pool that the capture is over.
+		r.refused(reader.Wait(inside), core.ErrCapture, "graph capture")
 		saw := r.read(b, reader)
 		r.isHeld(reader)
 		resume()
@@ -277,7 +278,7 @@ func TestCapturedFencesAreNotAStreamsProgress(t *testing.T) {
 
 func TestGuardsOrderTheBranchesOfACapture(t *testing.T) {
 	onEachCapturableStream(t, func(r *rig, s core.Stream) {
-		side := r.stream()
+		side, joiner := r.stream(), r.stream()
 		in, out := r.filled(kib, 1, s), r.filled(kib, 0, s)
 		g := r.capture(s, func() {
 			r.NoError(r.device.Wait(r.handle(side), r.mark(s))) // the user forks the capture
@@ -286,7 +287,9 @@ func TestGuardsOrderTheBranchesOfACapture(t *testing.T) {
 			second := r.alloc(kib, side)
 			r.NoError(second.CopyFrom(first, side))
 			r.fill(first, 0xff, s)
-			r.NoError(out.CopyFrom(second, s))
+			r.NoError(joiner.Wait(must(s.Fence())(r))) // and so does a fence
+			r.NoError(out.CopyFrom(second, joiner))
+			r.touch(out.Read(s))
 			r.NoError(errors.Join(first.Close(), second.Close()))
 		})
 		for value := range byte(3) {
@@ -330,7 +333,7 @@ func TestGuardAroundACaptureKeepsTheMemoryForTheGraph(t *testing.T) {
 
 func TestWhatACaptureRulesOutLeavesItUnharmed(t *testing.T) {
 	onEachCapturableStream(t, func(r *rig, s core.Stream) {
-		b, arena := r.filled(kib, 1, s), must(r.pool.Arena(mib, core.ArenaOptions{}))(r)
+		b, arena := r.filled(kib, 1, s), r.arena(mib)
 		outside, tx := must(s.Fence())(r), must(r.pool.Stage(s, core.StageOptions{}))(r)
 		must(tx.Put([]byte{1}, 0))(r)
 		g := r.capture(s, func() {
@@ -387,7 +390,7 @@ func TestFreesFromBeforeACaptureDoNotBreakIt(t *testing.T) {
 
 func TestDefragLeavesWhatAGraphHolds(t *testing.T) {
 	r := newCUDALikeRig(t)
-	s, arena := r.stream(), must(r.pool.Arena(4*kib, core.ArenaOptions{}))(r)
+	s, arena := r.stream(), r.arena(4*kib)
 	hole, held := r.inArena(arena, kib), r.inArena(arena, kib)
 	ptr := r.touch(held.Read(s))
 	g := r.capture(s, func() { r.fill(held, 1, s) })

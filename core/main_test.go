@@ -2,7 +2,8 @@
 // Those that need what the host driver lacks run on sim in its place.
 //
 // To hold on a GPU they run one at a time, with few streams, and stall one stream at once, as all
-// host functions may share a thread. Under a stall they neither trim nor copy between pinned buffers.
+// host functions may share a thread. Under a stall they neither free pinned memory nor copy
+// within it.
 package core_test
 
 import (

@@ -197,6 +197,14 @@ func (r *rig) stream() core.Stream { return must(r.pool.NewStream())(r) }
 
 func (r *rig) stats() core.Stats { return must(r.pool.Stats())(r) }
 
+// usage is the part of the statistics that says where the memory is now.
+type usage struct{ live, pending, cached, reserved, pinned int }
+
+func (r *rig) usage() usage {
+	s := r.stats()
+	return usage{s.LiveBytes, s.PendingBytes, s.CachedBytes, s.ReservedBytes, s.PinnedBytes}
+}
+
 func (r *rig) raw(bytes int, s core.Stream) core.Ptr {
 	r.t.Helper()
 	return must(r.pool.AllocRaw(bytes, s))(r)
