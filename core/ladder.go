@@ -108,9 +108,7 @@ func (l *lane) climb(r request, err error) (heap.Block, error) {
 	if r.pinned {
 		return heap.Block{}, fail(ErrOutOfMemory, "out of memory: the system would not pin %s more", sized(r.bytes))
 	}
-	if c.fitsLimit() {
-		_ = l.pool.heap.Trim() // the pages that were gathered for it, on a device that others need too
-	}
+	_ = l.pool.heap.Trim() // the pages that were gathered for it, on a device that others need too
 	return heap.Block{}, fail(ErrOutOfMemory, "out of memory: asked for %s (%d bytes); %s",
 		sized(r.bytes), r.bytes, l.pool.describeUse())
 }
@@ -136,18 +134,13 @@ func (c *ladder) try() bool {
 	return c.over()
 }
 
-// fitsLimit reports whether the request would be within the limit if only live memory were held.
-func (c *ladder) fitsLimit() bool {
-	live, _ := c.lane.pool.live.Read()
-	return uint64(live)+c.size <= min(c.lane.pool.heap.Limit(), c.lane.pool.info.TotalBytes)
-}
-
-// fitsDevice is fitsLimit, allowing for what other processes hold.
+// fitsDevice reports whether the request would fit if the pool held only live memory.
 func (c *ladder) fitsDevice() bool {
 	p := c.lane.pool
 	live, _ := p.live.Read()
+	needed := uint64(live) + c.size
 	free, err := p.device.FreeBytes()
-	return c.fitsLimit() && (err != nil || uint64(live)+c.size <= p.heap.Reserved()+free)
+	return needed <= p.heap.Limit() && (err != nil || needed <= p.heap.Reserved()+free)
 }
 
 // reclaim takes idle memory, then what other streams have freed, then waits for pending frees.

@@ -9,17 +9,20 @@ import (
 // Scope hands out temporaries on one stream, and frees those that are left when it ends.
 type Scope Handle
 
-var scopes = newDirectory[Scope, scope](scopeKind)
+var scopes = newTable[Scope, scope](scopeKind)
 
 type scope struct {
-	owned
-	stream Stream
-
-	mu          sync.Mutex
-	ended       bool
-	label       string
+	mu sync.Mutex
+	scopeSettings
 	temporaries []allocationRef
 	inner       []Scope
+}
+
+// scopeSettings are what a scope passes on to its temporaries and inner scopes.
+type scopeSettings struct {
+	pool   Pool
+	stream Stream
+	label  string
 }
 
 // Scope opens a scope on the stream.
@@ -31,72 +34,85 @@ func (p Pool) Scope(stream Stream) (Scope, error) {
 		return 0, err
 	}
 	defer l.leave()
-	return scopes.put(&scope{owned: owned{l.pool}, stream: stream})
+	return scopeSettings{pool: p, stream: stream}.open()
+}
+
+func (settings scopeSettings) open() (Scope, error) {
+	slot, err := scopes.add()
+	if err != nil {
+		return 0, err
+	}
+	slot.Value.scopeSettings = settings
+	return Scope(slot.Publish()), nil
+}
+
+func (s Scope) lock() (*scope, error) {
+	if slot := scopes.Get(uint64(s)); slot != nil {
+		slot.Value.mu.Lock()
+		if slot.Is(uint64(s)) {
+			return &slot.Value, nil
+		}
+		slot.Value.mu.Unlock()
+	}
+	return nil, scopes.refuse(s)
+}
+
+func (s Scope) settings() (scopeSettings, error) {
+	state, err := s.lock()
+	if err != nil {
+		return scopeSettings{}, err
+	}
+	defer state.mu.Unlock()
+	return state.scopeSettings, nil
 }
 
 // SetLabel names the scope's later temporaries, and those of its later inner scopes, where they
 // have no label of their own.
 func (s Scope) SetLabel(label string) error {
-	state, err := scopes.get(s)
+	state, err := s.lock()
 	if err != nil {
 		return err
 	}
-	state.mu.Lock()
 	defer state.mu.Unlock()
 	state.label = label
 	return nil
-}
-
-func (s *scope) currentLabel() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.label
 }
 
 // Scope opens a scope inside this one, which ends with it at the latest.
 //
 //gpupool:parent s
 func (s Scope) Scope() (Scope, error) {
-	state, err := scopes.get(s)
+	state, err := s.lock()
 	if err != nil {
 		return 0, err
 	}
-	inner, err := state.pool.handle.Scope(state.stream)
-	if err == nil {
-		err = inner.SetLabel(state.currentLabel())
-	}
-	if err != nil {
-		return 0, err
-	}
-	state.mu.Lock()
 	defer state.mu.Unlock()
-	if state.ended {
-		_ = inner.End()
-		return 0, scopes.refuse(s)
+	inner, err := state.open()
+	if err == nil {
+		state.inner = appendPruned(state.inner, inner, func(h Scope) bool { return scopes.Get(uint64(h)) == nil })
 	}
-	state.inner = appendPruned(state.inner, inner, func(h Scope) bool { return scopes.Get(uint64(h)) == nil })
-	return inner, nil
+	return inner, err
 }
 
 // Alloc returns a temporary buffer. Close it early to let later temporaries have its memory.
 //
 //gpupool:parent s
 func (s Scope) Alloc(count, elementBytes int, options BufferOptions) (Buffer, error) {
-	state, err := scopes.get(s)
+	settings, err := s.settings()
 	if err != nil {
 		return 0, err
 	}
-	options.Label = cmp.Or(options.Label, state.currentLabel())
-	b, ref, err := state.pool.handle.alloc(count, elementBytes, state.stream, options)
+	options.Label = cmp.Or(options.Label, settings.label)
+	b, ref, err := settings.pool.alloc(count, elementBytes, settings.stream, options) // it may wait, so with no lock
 	if err != nil {
 		return 0, err
 	}
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	if state.ended {
+	state, err := s.lock()
+	if err != nil {
 		ref.close()
-		return 0, scopes.refuse(s)
+		return 0, err
 	}
+	defer state.mu.Unlock()
 	state.temporaries = appendPruned(state.temporaries, ref, allocationRef.freed)
 	return b, nil
 }
@@ -106,20 +122,34 @@ func (s Scope) Alloc(count, elementBytes int, options BufferOptions) (Buffer, er
 //
 //gpupool:destructor
 func (s Scope) End() error {
-	state, err := scopes.remove(s)
-	if state == nil {
-		return err
+	slot := scopes.Get(uint64(s))
+	if slot == nil {
+		return scopes.refuseClose(s)
 	}
+	state := &slot.Value
 	state.mu.Lock()
 	defer state.mu.Unlock()
-	state.ended = true
+	if !slot.End(uint64(s)) {
+		return nil
+	}
 	for _, inner := range state.inner {
 		_ = inner.End()
 	}
 	for _, temporary := range state.temporaries {
 		temporary.close()
 	}
+	clear(state.temporaries)
+	state.temporaries, state.inner = state.temporaries[:0], state.inner[:0]
+	scopes.Recycle(slot)
 	return nil
+}
+
+func (p *pool) closeScopes() {
+	for h := range scopes.Live() {
+		if settings, _ := Scope(h).settings(); settings.pool == p.handle {
+			_ = Scope(h).End()
+		}
+	}
 }
 
 // appendPruned drops the dead before it grows the list, which so stays in step with the living.

@@ -17,8 +17,8 @@ var lingering atomic.Int64
 //gpupool:destructor
 //gpupool:blocking
 func (p Pool) Close() error {
-	drainDiscards()
 	state, err := p.shut()
+	drainDiscards() // after, since from then on a discard is drained unasked
 	if state != nil {
 		err = cmp.Or(state.finish(), err)
 	}
@@ -67,7 +67,7 @@ func (p Pool) shut() (*pool, error) {
 
 func (p *pool) closeHandles() {
 	closeOwned(streams, p, Stream.Close)
-	closeOwned(scopes, p, Scope.End)
+	p.closeScopes()
 	closeOwned(arenas, p, Arena.Close)
 	closeOwned(partitioneds, p, Partitioned.Close)
 	closeOwned(kernels, p, Kernel.Close)

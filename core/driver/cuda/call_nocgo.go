@@ -12,3 +12,11 @@ func (p *proc) call(args ...uintptr) result {
 	s.release()
 	return result(r)
 }
+
+// ask makes a call that takes one argument and gives one answer.
+func (p *proc) ask(subject uintptr) (cell, result) {
+	out := borrow()
+	defer out.release()
+	r := p.call(subject, out.cells[0].addr())
+	return out.cells[0], r
+}

@@ -26,6 +26,11 @@ func (d *device) SynchronizeStream(s driver.Stream) error {
 
 // ask makes a call that takes a stream and gives one answer.
 func (d *device) ask(p *proc, s driver.Stream) (cell, result) {
+	if p.needs|needsOf(s) == nothing {
+		if answer, r := p.ask(uintptr(s)); r != invalidContext {
+			return answer, r
+		}
+	}
 	out := borrow()
 	r := d.try(p, needsOf(s), uintptr(s), out.cells[0].addr())
 	answer := out.cells[0]

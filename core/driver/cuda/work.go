@@ -19,7 +19,12 @@ func (d *device) Copy(dst, src, bytes uint64, s driver.Stream) error {
 			})
 		}
 	}
-	return d.call(cuMemcpyAsync, uintptr(dst), uintptr(src), uintptr(bytes), uintptr(s))
+	// With no context current, or ours, the stream says all. Only another one is known to be refused.
+	args := [...]uintptr{uintptr(dst), uintptr(src), uintptr(bytes), uintptr(s)}
+	if needsOf(s) == nothing && cuMemcpyAsync.call(args[:]...) == success {
+		return nil
+	}
+	return d.call(cuMemcpyAsync, args[:]...)
 }
 
 func (d *device) Fill(dst uint64, pattern uint32, width, count uint64, s driver.Stream) error {

@@ -125,6 +125,7 @@ func (t *Timeline) advance() {
 	queue := t.marks.queue
 	pending := func(i int) bool {
 		passed, err := t.registry.device.Passed(queue[i].event)
+		t.registry.overlook(err)
 		return !passed || err != nil
 	}
 	done := len(queue)
@@ -147,14 +148,11 @@ func (t *Timeline) catchUp(round Round, seq uint64) {
 	}
 	t.round = round
 	t.advance()
-	if len(t.marks.queue) > 0 {
-		_, _ = t.markFor(seq) // the stream is busy; the next round will tell
-		return
-	}
-	if m, _ := t.markFor(seq); m != nil {
-		for i := 0; i < gracePolls && len(t.marks.queue) > 0; i++ {
-			t.advance()
-		}
+	idle := len(t.marks.queue) == 0
+	_, err := t.markFor(seq)
+	t.registry.overlook(err)
+	for i := 0; idle && i < gracePolls && len(t.marks.queue) > 0; i++ {
+		t.advance()
 	}
 }
 

@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"errors"
 	"runtime"
 	"slices"
 	"sync"
@@ -16,6 +17,7 @@ type Registry struct {
 	context *Timeline
 	// unfenced says that some work has no event behind it, because one could not be recorded.
 	unfenced atomic.Bool
+	shutDown atomic.Bool
 
 	// No timeline's lock is taken under mu.
 	mu      sync.Mutex
@@ -50,6 +52,13 @@ func (r *Registry) add(t *Timeline) *Timeline {
 	t.slot = r.added % rememberedWaits
 	r.added++
 	return t
+}
+
+// overlook is for errors that have no caller to go to.
+func (r *Registry) overlook(err error) {
+	if err != nil && errors.Is(err, driver.ErrShutdown) {
+		r.shutDown.Store(true)
+	}
 }
 
 // Context is the timeline whose fences cover the work of every stream.

@@ -3,6 +3,8 @@ package fence
 import (
 	"slices"
 	"sync/atomic"
+
+	"github.com/gpupool/gpupool/core/driver"
 )
 
 // Set holds at most one fence per timeline. As with append, a method that returns a Set may
@@ -92,13 +94,17 @@ func (s Set) Wait() error {
 	return nil
 }
 
-// Fault returns the sticky error of a device on which one of the fences will now never pass.
+// Fault says why one of the fences will now never pass: a sticky error, or the driver's shutdown.
 func (s Set) Fault() error {
 	for _, f := range s {
-		if !f.Passed() {
-			if err := f.Line.registry.device.Fault(); err != nil {
-				return err
-			}
+		if f.Passed() {
+			continue
+		}
+		if f.Line.registry.shutDown.Load() {
+			return driver.ErrShutdown
+		}
+		if err := f.Line.registry.device.Fault(); err != nil {
+			return err
 		}
 	}
 	return nil

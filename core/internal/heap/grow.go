@@ -53,7 +53,7 @@ type window struct {
 
 // grow builds a range out of the window that lacks the fewest pages.
 func (h *Heap) grow(c *Cache, size, align uint64) (*ranges.Range, error) {
-	if ranges.Padded(size, align) > h.addressBytes || h.taken+size > h.limit {
+	if ranges.Padded(size, align) > h.addressBytes || h.taken+size > min(h.limit, h.totalBytes) {
 		return nil, ErrFull
 	}
 	if h.first == nil {
@@ -72,7 +72,7 @@ func (h *Heap) grow(c *Cache, size, align uint64) (*ranges.Range, error) {
 			}
 		}
 	}
-	if best.first == nil {
+	if best.first == nil || h.hopeless(size, best.pages) {
 		return nil, ErrFull
 	}
 	r, err := h.build(c, best, size)
@@ -80,6 +80,16 @@ func (h *Heap) grow(c *Cache, size, align uint64) (*ranges.Range, error) {
 		err = ErrFull
 	}
 	return r, err
+}
+
+// hopeless keeps a large request from taking all of a device that is too full for it anyway.
+func (h *Heap) hopeless(size, pages uint64) bool {
+	const worthAsking = 16 // pages, beside which the question costs nothing
+	if pages < worthAsking || h.taken+size <= h.pages.Bytes() {
+		return false
+	}
+	free, err := h.memory.FreeBytes()
+	return err == nil && h.taken+size > h.pages.Bytes()+free
 }
 
 func (h *Heap) windowAt(c *Cache, first *ranges.Range, size, align uint64) (window, bool) {

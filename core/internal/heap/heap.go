@@ -63,6 +63,8 @@ func (b Block) Line() *fence.Timeline { return b.cache.line }
 
 // Heap is the device memory of one pool.
 type Heap struct {
+	memory       driver.Memory
+	totalBytes   uint64
 	pageBytes    uint64
 	addressBytes uint64
 	limbo        limbo
@@ -107,6 +109,8 @@ func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
 	const addressesPerByte = 8
 	pageBytes := PageBytesFor(info, limit)
 	return &Heap{
+		memory:       memory,
+		totalBytes:   info.TotalBytes,
 		pageBytes:    pageBytes,
 		addressBytes: ranges.AlignUp(addressesPerByte*info.TotalBytes, pageBytes),
 		limit:        limit,

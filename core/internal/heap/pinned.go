@@ -11,7 +11,7 @@ import (
 )
 
 // A new region is a share of what is pinned already, since pinning costs a millisecond or more.
-const minRegion, maxRegion, regionShare, regionStep = 1 << 20, 32 << 20, 4, 64 << 10
+const minRegion, maxRegion, regionShare, regionStep = 1 << 20, 32 << 20, 2, 64 << 10
 
 // Pinned is the page-locked host memory of one pool. The host can touch a block as soon as it has
 // it, so only clean memory is handed out.
