@@ -3,8 +3,7 @@
 DOTNET         := csharp/dotnet.sh
 CSHARP_SOURCES := $(shell find csharp -name '*.cs' -o -name '*.csproj' -o -name '*.props')
 CSHARP_BUILT   := build/csharp/built
-CSHARP_TESTS   := env GPUPOOL_LIBRARY=$(CURDIR)/$(LIBRARY) $(DOTNET) \
-	build/csharp/bin/GpuPool.Tests/release/GpuPool.Tests.dll bindings/scenarios
+CSHARP_TESTS   := $(DOTNET) build/csharp/bin/GpuPool.Tests/release/GpuPool.Tests.dll bindings/scenarios
 
 TESTS      += test-csharp test-csharp-fixture
 LINTS      += lint-csharp
@@ -26,14 +25,17 @@ build/csharp/runtime.tar.xz: csharp/pack-runtime.sh | $(CSHARP_BUILT)
 	$< $@
 
 test-csharp: $(CSHARP_BUILT) $(LIBRARY)
-	$(CSHARP_TESTS)
+	GPUPOOL_LIBRARY=$(CURDIR)/$(LIBRARY) $(CSHARP_TESTS)
+
+reach-csharp: TESTS_OF = $(CSHARP_TESTS) Scenario Buffers Kernels
+reach-csharp: $(CSHARP_BUILT)
 
 test-csharp-fixture: | $(CSHARP_BUILT)
 	GOTOOLCHAIN=$(LIBRARY_TOOLCHAIN) csharp/fixture/run.sh
 
 lint-csharp: $(CSHARP_BUILT)
 	$(DOTNET) format csharp/GpuPool.sln --verify-no-changes --no-restore
-	$(DOTNET) format whitespace csharp --folder --verify-no-changes --include csharp/example csharp/fixture
+	$(DOTNET) format whitespace csharp --folder --verify-no-changes
 
 dist-csharp: $(CSHARP_BUILT) $(LIBRARY)
 	$(DOTNET) pack csharp/src --no-build --output build/dist --verbosity quiet

@@ -25,8 +25,8 @@ var emitters = []emit.Emitter{
 	cabi.Entries,
 	cabi.Exports,
 	python.Emit,
-	rust.Emit,
 	csharp.Emit,
+	rust.Emit,
 }
 
 func main() {

@@ -90,6 +90,13 @@ internal static class Buffers
     }
 
     [Test]
+    public static void SizesAreReadFromText()
+    {
+        Assert.Equal(8L << 30, Gpu.ParseSize("8GiB"));
+        Assert.Throws<GpuInvalidArgumentException>(() => Gpu.ParseSize("plenty"), "plenty");
+    }
+
+    [Test]
     public static void SizesThatOverflowAreRefused()
     {
         using var rig = new Rig();
@@ -102,17 +109,28 @@ internal static class Buffers
 
         Action<long>[] takeBytes =
         [
-            n => rig.Pool.AllocRaw(n), n => rig.Pool.AllocRawAligned(n, 512), n => rig.Pool.AllocRawAligned(256, n),
-            n => rig.Pool.AllocRawBatch([256, n], rig.A, new ulong[2]), n => rig.Pool.Arena(n),
-            n => arena.Resize(n, rig.A), n => staging.Alloc(n), n => rig.Pool.Alloc(4, elementBytes: n),
+            n => rig.Pool.AllocRaw(n),
+            n => rig.Pool.AllocRawAligned(n, 512),
+            n => rig.Pool.AllocRawAligned(256, n),
+            n => rig.Pool.AllocRawBatch([256, n], rig.A, new ulong[2]),
+            n => rig.Pool.Arena(n),
+            n => arena.Resize(n, rig.A),
+            n => staging.Alloc(n),
+            n => rig.Pool.Alloc(4, elementBytes: n),
         ];
         Action<long>[] takeElements =
         [
-            n => rig.Pool.Alloc<long>(n), n => scope.Alloc<long>(n), n => arena.Alloc<long>(n),
-            n => rig.Pool.Wrap<long>(block, n), n => rig.Pool.AllocPartitioned<long>(n, [new(0, 1)]),
-            n => buffer.Partition([new(1, n)]), n => buffer.Partition([new(n, 1)]),
-            n => buffer.Upload([1L], rig.A, n), n => buffer.Download(new long[1], n),
-            n => buffer.FillRange(0L, rig.A, 1, n), n => buffer.FillRange(0L, rig.A, n, 1),
+            n => rig.Pool.Alloc<long>(n),
+            n => scope.Alloc<long>(n),
+            n => arena.Alloc<long>(n),
+            n => rig.Pool.Wrap<long>(block, n),
+            n => rig.Pool.AllocPartitioned<long>(n, [new(0, 1)]),
+            n => buffer.Partition([new(1, n)]),
+            n => buffer.Partition([new(n, 1)]),
+            n => buffer.Upload([1L], rig.A, n),
+            n => buffer.Download(new long[1], n),
+            n => buffer.FillRange(0L, rig.A, 1, n),
+            n => buffer.FillRange(0L, rig.A, n, 1),
             n => buffer.CopyRange(buffer, rig.A, 0, 2, n),
         ];
         foreach (long size in (long[])[-4, long.MinValue, long.MaxValue])

@@ -1,3 +1,4 @@
+using GpuPool;
 using GpuPool.Tests;
 
 switch (args)
@@ -7,6 +8,7 @@ switch (args)
         return 0;
     case [string scenarios, .. string[] prefixes]:
         Rig.ScenarioDirectory = scenarios;
+        Pool.Default(Rig.Device); // holds the CUDA context, which each test would otherwise create anew
         return Runner.Run(Scenario.Cases(scenarios).Concat(Runner.Discover())
             .Where(test => prefixes.Length == 0 || prefixes.Any(test.Name.StartsWith)));
     default:

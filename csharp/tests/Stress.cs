@@ -17,7 +17,11 @@ internal static class Stress
         Action[] jobs =
         [
             .. Enumerable.Repeat(() => CallAndFault(rig), 6),
-            () => FaultInCallbacks(rig), () => StartThread(rig), () => StartChild(rig), MakeGarbage, MakeGarbage,
+            () => FaultInCallbacks(rig),
+            () => StartThread(rig),
+            () => StartChild(rig),
+            MakeGarbage,
+            MakeGarbage,
         ];
 
         var clock = Stopwatch.StartNew();

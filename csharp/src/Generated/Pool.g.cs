@@ -15,7 +15,11 @@ public unsafe partial class Pool : GpuObject
 
     private protected override Code Destroy() => Native.gpupool_pool_close(NativeHandle);
 
-    /// <summary>[`Pool::open`] with options.</summary>
+    /// <summary>Returns a new pool, which holds no memory until it is used.</summary>
+    /// <remarks>
+    /// The device is "cuda", "cuda:N", "host", "host:N" or "auto". "auto" is the first CUDA device,
+    /// or the host if no CUDA driver is installed or it reports no device.
+    /// </remarks>
     public Pool(string? device = null, PoolOptions options = default)
         : base(Open(device, options), owned: true) { }
 
@@ -52,7 +56,7 @@ public unsafe partial class Pool : GpuObject
         return new Pool(result, owned: false);
     }
 
-    /// <summary>[`Pool::arena`] with options.</summary>
+    /// <summary>Returns an arena with a capacity of bytes, all of which count as live.</summary>
     public Arena Arena(long bytes, ArenaOptions options = default)
     {
         ulong result;
@@ -557,7 +561,7 @@ public unsafe partial class Pool : GpuObject
         MarkEnded();
     }
 
-    /// <summary>[`Pool::stage`] with options.</summary>
+    /// <summary>Opens a transaction on the stream. Several may be open at once.</summary>
     public GpuTransaction Stage(GpuStream stream, StageOptions options = default)
     {
         ArgumentNullException.ThrowIfNull(stream);
