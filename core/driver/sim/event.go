@@ -92,7 +92,10 @@ func (d *Device) Passed(handle driver.Event) (passed bool, err error) {
 		if e.capture != nil {
 			return m.breakCapture(e.capture, "an event recorded in it is queried")
 		}
-		moment, steps := e.moment, m.random.IntN(2<<min(e.polls, 20))
+		moment, steps := e.moment, 0
+		if polls := e.polls - m.config.IdlePolls; polls >= 0 {
+			steps = m.random.IntN(2 << min(polls, 20))
+		}
 		e.polls++
 		for steps > 0 && m.stepToward(moment) {
 			steps--

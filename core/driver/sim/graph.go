@@ -30,9 +30,11 @@ func (u User) EndCapture(handle driver.Stream) (drivertest.Graph, error) {
 			return m.report(BadArgument, "%v did not begin a capture", s)
 		}
 		c := s.capturing.capture
-		if c.invalidated {
+		switch err = m.health(s.context); {
+		case err != nil:
+		case c.invalidated:
 			err = errors.New("the capture was invalidated")
-		} else if !c.joined() {
+		case !c.joined():
 			err = m.breakCapture(c, "work on another stream was never joined to it")
 		}
 		c.ended = true
@@ -124,7 +126,7 @@ func (g *graph) end() {
 	s := m.newStream(g.user.d.context)
 	m.wait(s, g.lastLaunch)
 	for _, done := range g.capture.onEnd {
-		m.pushHostFunction(s, done)
+		m.push(s, operation{after: s.now(), host: done, destructor: true})
 	}
 	s.retire()
 }

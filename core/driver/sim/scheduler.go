@@ -31,6 +31,8 @@ type operation struct {
 	stalled *bool
 	device  func()
 	host    func()
+	// destructor marks a host function that runs even after a fault.
+	destructor bool
 }
 
 func (m *Machine) push(s *stream, op operation) {
@@ -52,7 +54,7 @@ func (s *stream) runnable() bool {
 
 func (m *Machine) runHead(s *stream) {
 	switch op := s.queue[0]; {
-	case m.health(s.context) != nil:
+	case m.health(s.context) != nil && !op.destructor:
 	case op.device != nil:
 		op.device()
 	case op.host != nil:

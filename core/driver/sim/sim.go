@@ -26,7 +26,10 @@ type Config struct {
 	Seed uint64
 	// Lazy makes work advance only when the host polls or waits for it. Otherwise the seed decides
 	// how closely the devices follow the host.
-	Lazy          bool
+	Lazy bool
+	// IdlePolls is how often an event is polled before that makes any work advance. With Lazy, it
+	// keeps fences pending for as long as a busy device would.
+	IdlePolls     int
 	Devices       int    // 2
 	Granularity   uint64 // 64 KiB; a power of two
 	CapacityBytes uint64 // 256 MiB on each device
@@ -106,6 +109,16 @@ func (m *Machine) Live() Resources {
 	return m.live
 }
 
+// ContentBytes returns how much of Go's heap holds the contents of pages.
+func (m *Machine) ContentBytes() (bytes int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, page := range m.pages {
+		bytes += len(page.data)
+	}
+	return bytes
+}
+
 // Close returns leaked pinned memory to the system. The machine must not be used afterwards.
 func (m *Machine) Close() error {
 	m.mu.Lock()
@@ -116,6 +129,6 @@ func (m *Machine) Close() error {
 			err = errors.Join(err, r.storage.freePinned())
 		}
 	}
-	m.regions = nil
+	m.regions, m.pages = nil, nil
 	return err
 }

@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"cmp"
+
 	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/driver/drivertest"
 )
@@ -66,6 +68,15 @@ func (u User) Write(handle driver.Stream, addr, bytes uint64, kernel func(data [
 	}})
 }
 
+// Touch queues a kernel that counts as an access to a range, and costs nothing however large that is.
+func (u User) Touch(handle driver.Stream, addr, bytes uint64, write bool) error {
+	w := work{name: "Touch", src: span{addr, bytes}, run: func(_, _ pieces) {}}
+	if write {
+		w.dst, w.src = w.src, w.dst
+	}
+	return u.launch(handle, w)
+}
+
 func (u User) launch(handle driver.Stream, w work) error {
 	return u.onStream(w.name, handle, func(s *stream) error { return u.d.queue(s, w) })
 }
@@ -119,4 +130,46 @@ func (u User) WaitsFor(handle driver.Stream, p Position) (waits bool, err error)
 		return nil
 	})
 	return waits, err
+}
+
+// Moment is some positions and all that they follow. The zero Moment has always been reached.
+type Moment struct {
+	machine *Machine
+	clock   clock
+}
+
+// Join is the first moment that follows both.
+func (m Moment) Join(other Moment) Moment {
+	machine := cmp.Or(m.machine, other.machine)
+	if machine == nil {
+		return Moment{}
+	}
+	machine.mu.Lock()
+	defer machine.mu.Unlock()
+	return Moment{machine, m.clock.join(other.clock)}
+}
+
+// Known says whether the host knows that the moment has been reached.
+func (m Moment) Known() bool { return len(m.Join(Moment{}).clock) == 0 }
+
+// Moment returns the end of the work queued on the stream so far, with all that it waits for.
+func (u User) Moment(handle driver.Stream) (m Moment, err error) {
+	err = u.onStream("Moment", handle, func(s *stream) error {
+		m = Moment{u.d.m, s.now()}
+		return nil
+	})
+	return m, err
+}
+
+// WaitsBeyond returns the positions that the stream WaitsFor and that allowed does not follow.
+func (u User) WaitsBeyond(handle driver.Stream, allowed Moment) (extra []Position, err error) {
+	err = u.onStream("WaitsBeyond", handle, func(s *stream) error {
+		for _, p := range s.waited {
+			if p.stream != s && !p.known() && !allowed.clock.covers(p) {
+				extra = append(extra, p)
+			}
+		}
+		return nil
+	})
+	return extra, err
 }

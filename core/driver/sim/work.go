@@ -107,11 +107,7 @@ func (d *Device) Enqueue(handle driver.Stream, fn func()) error {
 		if err := m.prepare(s); err != nil {
 			return err
 		}
-		m.pushHostFunction(s, fn)
+		m.push(s, operation{after: s.now(), host: fn})
 		return nil
 	})
-}
-
-func (m *Machine) pushHostFunction(s *stream, fn func()) {
-	m.push(s, operation{after: s.now(), host: fn})
 }
