@@ -28,7 +28,7 @@ KIT   := $(LIBRARY) $(PYTHON_MODULE) build/gpupool include python pyproject.toml
 .DELETE_ON_ERROR:
 .PHONY: lib generate test test-go test-python lint gpu-kit clean FORCE
 
-include $(wildcard */build.mk)
+include $(wildcard */build.mk core/*/build.mk)
 
 lib: $(LIBRARY) build/gpupool
 

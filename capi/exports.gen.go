@@ -17,6 +17,10 @@ void gp_run_host_func(uintptr_t, uintptr_t);
 */
 import "C"
 
+func init() {
+	useWatches(core.ShareWatches())
+}
+
 type cArenaOptions struct {
 	_      uintptr
 	Memory core.Memory

@@ -63,7 +63,9 @@ func manualSample(t *testing.T) (path string) {
 func declared(t *testing.T) (names []string) {
 	header, err := os.ReadFile("../include/gpupool.h")
 	require.NoError(t, err)
-	for _, match := range regexp.MustCompile(`(?m)^\w[\w ]*[ *](gpupool_\w+)\(`).FindAllSubmatch(header, -1) {
+	dlpack, err := os.ReadFile("../include/gpupool_dlpack.h")
+	require.NoError(t, err)
+	for _, match := range regexp.MustCompile(`(?m)^\w[\w ]*[ *](gpupool_\w+)\(`).FindAllSubmatch(slices.Concat(header, dlpack), -1) {
 		names = append(names, string(match[1]))
 	}
 	return names

@@ -8,9 +8,13 @@ package main
 // #cgo CFLAGS: -Wall -Werror
 // #cgo LDFLAGS: -Wl,--wrap=sigaction -Wl,--wrap=x_cgo_bindm -Wl,--wrap=pthread_create
 // #include "process.h"
+// void gp_use_watches(uintptr_t table);
 import "C"
 
-import "sync"
+import (
+	"sync"
+	"unsafe"
+)
 
 var openedDevices sync.Map
 
@@ -21,5 +25,7 @@ func quiesceAtExit(device string) {
 		C.gp_quiesce_at_exit()
 	}
 }
+
+func useWatches(table unsafe.Pointer) { C.gp_use_watches(C.uintptr_t(uintptr(table))) }
 
 func main() {}

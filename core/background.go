@@ -28,13 +28,14 @@ type job struct {
 	run   func(error) // must not wait
 }
 
-// Quiesce stops the pool's background thread and every further callback, for good. It is for the
-// end of the process, when the driver must no longer be called. The C library calls it itself.
+// Quiesce stops the pool's background thread and every further callback, for good, and ends
+// recordings. It is for the end of the process, when the driver must no longer be called.
+// The C library calls it itself.
 func Quiesce() {
 	background.busy.Lock()
 	defer background.busy.Unlock()
 	background.quiet.Store(true)
-	flushRecordings()
+	endRecordings()
 }
 
 // after keeps the set.

@@ -208,10 +208,17 @@ func (p Pool) RecordUse(ptr Ptr, stream Stream) error {
 		if b.users == nil {
 			b.users = userLists.Get().(*[]*fence.Timeline)
 		}
-		if !slices.Contains(*b.users, l.line) {
-			finished := func(t *fence.Timeline) bool { return t.Cover().Passed() }
-			*b.users = append(slices.DeleteFunc(*b.users, finished), l.line)
+		if slices.Contains(*b.users, l.line) {
+			return
 		}
+		kept := (*b.users)[:0]
+		for _, user := range *b.users {
+			if user = user.Heir(); !user.Cover().Passed() && !slices.Contains(kept, user) {
+				kept = append(kept, user)
+			}
+		}
+		kept = append(kept, l.line)
+		*b.users = kept
 	})
 	if !known && ptr != 0 {
 		return unknownBlock(ptr)

@@ -31,7 +31,7 @@ func (b Buffer) fill(pattern []byte, stream Stream, only *Range) error {
 		return err
 	}
 	err = g.lane.fill(to.addr, uint64(to.bytes()), pattern)
-	return cmp.Or(classify(err), g.release(exact))
+	return cmp.Or(classify(err), g.release(exact|sameCall))
 }
 
 func (r region) narrow(only Range) (region, error) {
@@ -114,5 +114,5 @@ func (b Buffer) copyFrom(source Buffer, stream Stream, onlyTo, onlyFrom *Range) 
 	if size > 0 {
 		err = g.lane.pool.device.Copy(to.addr, from.addr, size, g.lane.stream)
 	}
-	return cmp.Or(classify(err), g.release(exact))
+	return cmp.Or(classify(err), g.release(exact|sameCall))
 }

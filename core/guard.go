@@ -127,6 +127,7 @@ func (g *access) publish(shown region) Guard {
 	g.ptr.Store(shown.addr)
 	g.bytes.Store(uint64(shown.bytes()))
 	g.hostView.Store(shown.memory == MemoryPinned && g.lane.line == nil)
+	g.slot.Tag(uint8(g.lane.base().watch))
 	return Guard(g.slot.Publish())
 }
 
@@ -182,12 +183,14 @@ func (g Guard) end() (*access, error) {
 // Release ends the guard. Later guards follow the work that its stream has been given by now.
 //
 //gpupool:destructor
+//gpupool:vouched
 func (g Guard) Release() error {
+	g, how := vouchedFor(g, exact)
 	state, err := g.end()
 	if state == nil {
 		return err
 	}
-	return state.release(exact)
+	return state.release(how)
 }
 
 // ReleaseAt ends the guard with a fence that covers the work done under it, and records none. Many

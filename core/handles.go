@@ -2,8 +2,10 @@ package core
 
 import (
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/gpupool/gpupool/core/internal/handle"
+	"github.com/gpupool/gpupool/core/internal/watch"
 )
 
 // Handle is a handle of any kind. Zero is none.
@@ -36,12 +38,18 @@ var kindNames = map[handle.Kind]string{
 	subscriptionKind: "subscription", exportKind: "export",
 }
 
+// ShareWatches is for the C library alone. It returns the table by which its entry points learn of
+// graph captures before they enter Go.
+//
+//gpupool:go-only
+func ShareWatches() unsafe.Pointer { return watch.Share() }
+
 // A table holds objects that come and go often, and are reused in place.
 type table[H ~uint64, T any] struct{ handle.Table[T] }
 
 func newTable[H ~uint64, T any](kind handle.Kind) *table[H, T] {
 	t := new(table[H, T])
-	t.Kind = kind
+	t.Kind, t.Tagged = kind, kind == streamKind || kind == guardKind || kind == transactionKind
 	return t
 }
 
@@ -81,12 +89,15 @@ func newDirectory[H ~uint64, T any](kind handle.Kind) directory[H, T] {
 	return directory[H, T]{newTable[H, atomic.Pointer[T]](kind)}
 }
 
-func (d directory[H, T]) put(object *T) (H, error) {
+func (d directory[H, T]) put(object *T) (H, error) { return d.putWatched(object, 0) }
+
+func (d directory[H, T]) putWatched(object *T, watched watch.Slot) (H, error) {
 	s, err := d.add()
 	if err != nil {
 		return 0, err
 	}
 	s.Value.Store(object)
+	s.Tag(uint8(watched))
 	return H(s.Publish()), nil
 }
 

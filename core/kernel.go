@@ -242,9 +242,9 @@ func (k Kernel) LaunchWith(stream Stream, grid, block Dim, sharedBytes int, args
 	}
 	state.leave(l.line.Next())
 	if len(g.claims) == 0 {
-		return cmp.Or(classify(err), g.release(lazy))
+		return cmp.Or(classify(err), g.release(lazy|sameCall))
 	}
-	return cmp.Or(classify(err), g.release(exact))
+	return cmp.Or(classify(err), g.release(exact|sameCall))
 }
 
 func launchShape(grid, block Dim, sharedBytes int) (shape driver.Shape, err error) {

@@ -8,6 +8,7 @@ import (
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/gauge"
 	"github.com/gpupool/gpupool/core/internal/heap"
+	"github.com/gpupool/gpupool/core/internal/watch"
 )
 
 // A lane is what the pool keeps for one stream. The part of a stream that lies in a capture has a
@@ -23,6 +24,7 @@ type lane struct {
 	own    bool   // the pool made the stream, and destroys it
 	id     uint64 // the driver's; zero if it was not asked, or could not be
 	number uint64 // in traces
+	watch  watch.Slot
 	// outside is the stream's own lane, if this one lies in a capture.
 	outside *lane
 
@@ -59,7 +61,7 @@ func (p *pool) newOwnLane() (*lane, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l := p.newLane(stream, line)
-	l.own = true
+	l.own, l.watch = true, watch.Claim()
 	p.byHandle[stream] = l
 	return l, nil
 }
@@ -83,6 +85,8 @@ func (l *lane) end() {
 	}
 	p.mu.Unlock()
 
+	l.watch.Stop()
+	l.watch.Release()
 	p.staging.evict(l)
 	if l.line != nil {
 		p.timelines.Retire(l.line)
@@ -97,6 +101,14 @@ func (l *lane) end() {
 		l.outside.leave()
 	}
 	p.leave()
+}
+
+// expose notes that the user has the stream's handle. The caller has the pool's lock.
+func (l *lane) expose() {
+	l.line.SetCapturable()
+	if l.own || l.promises > 0 {
+		l.watch.Start(l.pool.info.AskCapture, uintptr(l.stream))
+	}
 }
 
 // base is the stream's own lane.
@@ -169,37 +181,54 @@ func (l *lane) refuseCapture(what string) error {
 }
 
 // A fencing is a way to take a stream's position at the end of a guard or transaction.
-type fencing int
+type fencing uint8
 
 const (
-	exact      fencing = iota // record now
-	lazy                      // on a lasting stream, record when someone needs it
-	unattended                // do not touch the stream
+	exact fencing = 0 // record now
+	// lazy records on a lasting stream only when someone needs it.
+	lazy fencing = 1 << iota
+	// sameCall says that the lane was entered in this call, so no capture has begun or ended.
+	sameCall
+	// uncaptured says that the stream is known to be in no capture.
+	uncaptured
+	// unattended leaves the stream untouched.
+	unattended
 )
+
+// vouchedFor strips a handle of what the C library says of its stream, and adds that to how.
+func vouchedFor[H ~uint64](h H, how fencing) (H, fencing) {
+	h, vouched := watch.Strip(h)
+	if vouched {
+		how |= uncaptured
+	}
+	return h, how
+}
 
 // fenceOff adds to after the fences that cover the work queued since the lane was entered. A
 // capture may have begun or ended since then; moved reports that it may have. The fences are
 // good even with an error.
 func (l *lane) fenceOff(after fence.Set, how fencing) (_ fence.Set, moved bool, err error) {
 	now := l.base()
-	if how != unattended {
+	if how&sameCall != 0 {
+		now = l
+	} else if how&(uncaptured|unattended) == 0 {
 		var c *lane
 		if c, err = now.inCapture(); c != nil {
 			defer c.leave()
 			now = c
 		}
 	}
-	if how == unattended || err != nil {
+	if how&unattended != 0 || err != nil {
 		return after.With(l.line.Cover()).With(now.line.Cover()), true, err
 	}
 	if now != l {
 		after = after.With(l.line.Cover())
 	}
 	var f fence.Fence
-	if how == exact {
-		f, err = now.line.Record()
-	} else {
+	if how&lazy != 0 {
 		f, err = now.line.Position()
+	} else {
+		f, err = now.line.Record()
 	}
 	return after.With(f), now != l, err
 }

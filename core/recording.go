@@ -86,10 +86,6 @@ func (p *pool) recordFree(addr uint64) {
 	}
 }
 
-func flushRecordings() {
-	pools.each(func(_ Pool, p *pool) {
-		if w := p.recording.Load(); w != nil {
-			w.Flush()
-		}
-	})
+func endRecordings() {
+	pools.each(func(_ Pool, p *pool) { _ = p.recordTo(nil) }) // nobody is left to tell
 }

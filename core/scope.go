@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+
+	"github.com/gpupool/gpupool/core/internal/watch"
 )
 
 // Scope hands out temporaries on one stream, and frees those that are left when it ends.
@@ -34,6 +36,7 @@ func (p Pool) Scope(stream Stream) (Scope, error) {
 		return 0, err
 	}
 	defer l.leave()
+	stream, _ = watch.Strip(stream) // what was true of this call says nothing of later ones
 	return scopeSettings{pool: p, stream: stream}.open()
 }
 

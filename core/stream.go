@@ -4,9 +4,12 @@ import (
 	"sync/atomic"
 
 	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/internal/watch"
 )
 
 // Stream is an ordered queue of device work.
+//
+//gpupool:vouched
 type Stream Handle
 
 // HostFunc is a function that a stream runs on a thread of the driver. It must not call CUDA, nor
@@ -79,9 +82,12 @@ func (p *pool) foreignLane(raw driver.Stream) (*lane, error) {
 	if l == nil || !l.own && raw != driver.Legacy && (l.id != id || id == 0) || !l.hold() {
 		l = p.newLane(raw, p.timelines.New(raw))
 		l.id = id
+		if raw != driver.Legacy {
+			l.watch = watch.Claim()
+		}
 		p.byHandle[raw] = l
 	}
-	l.line.SetCapturable()
+	l.expose()
 	return l, nil
 }
 
@@ -108,13 +114,17 @@ func (p *pool) identify(raw driver.Stream) (uint64, error) {
 func (l *lane) publish(lasting bool) (Stream, error) {
 	s := &stream{owned: owned{l.pool}, lasting: lasting}
 	s.lane.Store(l)
+	var watched watch.Slot
 	if lasting {
 		l.pool.mu.Lock()
 		l.promises++
 		l.line.SetLasting()
+		if watched = l.watch; l.line.Capturable() {
+			l.expose()
+		}
 		l.pool.mu.Unlock()
 	}
-	h, err := streams.put(s)
+	h, err := streams.putWatched(s, watched)
 	if err != nil {
 		s.close()
 	} else if l.pool.closed.Load() { // Close may have passed this handle by
@@ -150,6 +160,7 @@ func (s *stream) close() {
 		s.pool.mu.Lock()
 		defer s.pool.mu.Unlock()
 		if l.promises--; l.promises == 0 {
+			l.watch.Stop()
 			s.pool.timelines.Detach(l.line)
 		}
 	}
@@ -158,6 +169,7 @@ func (s *stream) close() {
 // enter finds out what the stream is doing now, and holds that lane for one call.
 func (s Stream) enter() (*lane, error) {
 	drainDiscards()
+	s, vouched := watch.Strip(s)
 	state, err := streams.get(s)
 	if err != nil {
 		return nil, err
@@ -172,6 +184,9 @@ func (s Stream) enter() (*lane, error) {
 		}
 		if !l.hold() {
 			continue
+		}
+		if vouched {
+			return l, nil
 		}
 		if c, err := l.inCapture(); c != nil || err != nil {
 			l.leave()
@@ -223,8 +238,11 @@ func (s Stream) Handle() (uintptr, error) {
 	if l == nil {
 		return 0, streams.refuse(s)
 	}
-	if !l.line.Capturable() && l.pool.info.ForeignStreams {
-		l.line.SetCapturable()
+	if !l.line.Capturable() && l.pool.info.ForeignStreams && l.hold() {
+		l.pool.mu.Lock()
+		l.expose()
+		l.pool.mu.Unlock()
+		l.leave()
 	}
 	return uintptr(l.stream), nil
 }

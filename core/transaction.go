@@ -5,6 +5,7 @@ import (
 
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/ranges"
+	"github.com/gpupool/gpupool/core/internal/watch"
 )
 
 // Transaction is an open claim on staging memory for one stream: pinned host bytes, each with a
@@ -54,6 +55,7 @@ func (p Pool) Stage(stream Stream, options StageOptions) (Transaction, error) {
 		return 0, err
 	}
 	slot.Value.lane, slot.Value.mapped = l, options.Mapped
+	slot.Tag(uint8(l.watch))
 	return Transaction(slot.Publish()), nil
 }
 
@@ -153,18 +155,26 @@ func (t *transaction) addChunk(bytes uint64) error {
 
 // Flush queues the copy of what was allocated since the last flush: one copy for each chunk,
 // however many pairs it holds. Those host bytes must not change afterwards.
+//
+//gpupool:vouched
 func (t Transaction) Flush() error {
+	t, vouched := watch.Strip(t)
 	state, err := t.lock()
 	if err != nil {
 		return err
 	}
 	defer state.mu.Unlock()
 	l := state.lane
-	if c, err := l.inCapture(); c != nil {
-		defer c.leave()
-		return c.refuseCapture("staging")
-	} else if err != nil || state.mapped {
-		return err
+	if state.mapped {
+		return nil
+	}
+	if !vouched {
+		if c, err := l.inCapture(); c != nil {
+			defer c.leave()
+			return c.refuseCapture("staging")
+		} else if err != nil {
+			return err
+		}
 	}
 	for _, c := range state.chunks {
 		if from := c.flushed; from < c.used {
@@ -181,7 +191,11 @@ func (t Transaction) Flush() error {
 // does not flush.
 //
 //gpupool:destructor
-func (t Transaction) End() error { return t.end(lazy) }
+//gpupool:vouched
+func (t Transaction) End() error {
+	t, how := vouchedFor(t, lazy)
+	return t.end(how)
+}
 
 func (t Transaction) end(how fencing) error {
 	slot := transactions.Get(uint64(t))

@@ -20,7 +20,7 @@ func (b Buffer) Upload(data []byte, stream Stream, offset int) error {
 		return err
 	}
 	err = g.lane.transfer(data, addr, upward)
-	return cmp.Or(classify(err), g.release(exact))
+	return cmp.Or(classify(err), g.release(exact|sameCall))
 }
 
 // Download waits for the last write, and fills out from the element at offset on.

@@ -394,8 +394,9 @@ typedef void (*gpupool_host_func)(void *user_data);
 
 /* ---- Functions ------------------------------------------------------------------------------- */
 
-/* Stops the pool's background thread and every further callback, for good. It is for the end of
- * the process, when the driver must no longer be called. The C library calls it itself.
+/* Stops the pool's background thread and every further callback, for good, and ends recordings.
+ * It is for the end of the process, when the driver must no longer be called. The C library
+ * calls it itself.
  *
  * Does not block.
  */

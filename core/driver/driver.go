@@ -47,6 +47,8 @@ type Info struct {
 	Granularity uint64
 	// ForeignStreams says whether callers can have streams that the pool did not make.
 	ForeignStreams bool
+	// AskCapture is the address of a C function like cuStreamIsCapturing, or zero.
+	AskCapture uintptr
 }
 
 // Device is one device in one context. Devices of the same driver can wait on each other's

@@ -11,7 +11,7 @@ import (
 // trampolines by which Go runs callbacks.
 func Entries(api *model.API) ([]emit.File, error) {
 	w := &emit.Writer{Tab: "  "}
-	w.Line("// %s\n\n#include \"process.h\"", emit.Banner)
+	w.Line("// %s\n\n#include \"watch.h\"", emit.Banner)
 	for _, f := range api.Calls() {
 		entry(w, f)
 	}
@@ -30,7 +30,7 @@ func entry(w *emit.Writer, f *model.Func) {
 	w.List("HIDDEN "+returnType(f)+" "+exportName(f)+"(", orVoid(hidden), "", ");")
 	w.List("PUBLIC "+returnType(f)+" "+f.C+"(", params(f), "", ") {")
 	w.Indent(func() {
-		args := emit.Map(f.CParams, func(p model.CParam) string { return wireOf(p).cast + p.Name })
+		args := emit.Map(f.CParams, argument)
 		if !f.Fallible {
 			w.Line("if (gp_forked) return;")
 			w.List("CALL_GO("+exportName(f)+"(", args, "", "));")
@@ -42,6 +42,13 @@ func entry(w *emit.Writer, f *model.Func) {
 		w.Line("return status;")
 	})
 	w.Line("}")
+}
+
+func argument(p model.CParam) string {
+	if p.Value.Vouched {
+		return "gp_vouch(" + wireOf(p).cast + p.Name + ")"
+	}
+	return wireOf(p).cast + p.Name
 }
 
 // refusal writes what the call does in a forked child or inside a host function.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"go/types"
+	"slices"
 	"strings"
 
 	"github.com/dave/jennifer/jen"
@@ -25,6 +26,9 @@ func Exports(api *model.API) ([]emit.File, error) {
 	}
 	e.CgoPreamble(strings.Join(preamble, "\n"))
 
+	if slices.ContainsFunc(api.Handles, func(h *model.Handle) bool { return h.Vouched }) {
+		e.Func().Id("init").Params().Block(jen.Id("useWatches").Call(jen.Qual(e.core, "ShareWatches").Call()))
+	}
 	for _, s := range api.Structs {
 		if s.Layout != model.Plain {
 			e.mirror(s)

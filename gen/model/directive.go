@@ -10,7 +10,7 @@ import (
 type directives map[string][]string
 
 var (
-	flagDirectives  = []string{"go-only", "destructor", "blocking", "property", "borrowed"}
+	flagDirectives  = []string{"go-only", "destructor", "blocking", "property", "borrowed", "vouched"}
 	valueDirectives = []string{"parent", "consumes", "optional", "out"}
 )
 

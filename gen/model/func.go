@@ -47,6 +47,10 @@ func (l *loader) lowerFunc(decl *ast.FuncDecl) {
 		return
 	}
 	l.applyDirectives(f, decl, directives)
+	for _, v := range f.Inputs() {
+		byType := v.Type.Kind == HandleKind && v.Type.Handle.Vouched && !f.Destructor && !f.Property
+		v.Vouched = byType || v == f.Receiver && directives.has("vouched")
+	}
 	l.classify(f, pos)
 	l.lowerToC(f, pos)
 	l.document(&f.Decl, owner, f.Params, decl.Doc)

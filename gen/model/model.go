@@ -110,6 +110,8 @@ type Handle struct {
 	// HoldsCallback is set when the handle stands for a repeating callback, which ends with it.
 	// Finalizers leave such a handle alone, so that ignoring it does not cancel the callback.
 	HoldsCallback bool
+	// Vouched makes every call that works on such a handle vouch for it. See Value.
+	Vouched bool
 }
 
 // Enum is a named int32 with constants.
@@ -172,6 +174,7 @@ type Value struct {
 	Consumed bool   // a successful call ends this handle
 	Parent   bool   // wrappers of the handles that the call returns keep this alive
 	Out      bool   // the call writes this slice
+	Vouched  bool   // the C entry point asks the driver whether this handle's stream is being captured
 	SameLen  *Value // for an Out slice other than bytes: the input slice that gives its length, if any
 }
 

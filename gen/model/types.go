@@ -11,7 +11,8 @@ import (
 func (l *loader) declareType(group *ast.GenDecl, spec *ast.TypeSpec) (fill func()) {
 	name := spec.Name.Name
 	fill = func() {}
-	if l.directives(group.Doc, spec.Doc).has("go-only") {
+	directives := l.directives(group.Doc, spec.Doc)
+	if directives.has("go-only") {
 		l.goOnly[name] = true
 		return fill
 	}
@@ -31,7 +32,7 @@ func (l *loader) declareType(group *ast.GenDecl, spec *ast.TypeSpec) (fill func(
 	case name == "Ptr":
 		t.Kind = Ptr
 	case types.ExprString(spec.Type) == "Handle":
-		t.Kind, t.Handle = HandleKind, &Handle{}
+		t.Kind, t.Handle = HandleKind, &Handle{Vouched: directives.has("vouched")}
 		decl = &t.Handle.Decl
 		l.api.Handles = append(l.api.Handles, t.Handle)
 	case underlying == types.Typ[types.Int32]:

@@ -118,6 +118,7 @@ func (d *device) describe() error {
 		Ordinal:        int(d.handle),
 		Name:           name,
 		Context:        d.context,
+		AskCapture:     cuStreamIsCapturing.addr,
 		TotalBytes:     total.value,
 		Granularity:    granularity.value,
 		ForeignStreams: true,

@@ -78,6 +78,7 @@ func (r *Registry) Detach(t *Timeline) bool {
 // end here.
 func (r *Registry) Retire(t *Timeline) {
 	t.sealed.Store(r.Detach(t))
+	t.retired.Store(true)
 	r.mu.Lock()
 	r.live.Remove(t)
 	r.retired = append(r.retired, t)

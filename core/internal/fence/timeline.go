@@ -30,6 +30,7 @@ type Timeline struct {
 	wasLasting atomic.Bool
 	capturable atomic.Bool // someone else has the handle, and may begin a capture
 	capturing  atomic.Bool // the last call that named the stream found it in a capture
+	retired    atomic.Bool
 	sealed     atomic.Bool // the stream takes no more work, and its end is recorded
 
 	mu     sync.Mutex
@@ -48,6 +49,15 @@ func (t *Timeline) Cover() Fence {
 		return Fence{t, t.issued.Load()}
 	}
 	return t.Next()
+}
+
+// Heir is the timeline whose Cover serves for t's from now on. A foreign stream that the pool has
+// let go of needs a context-wide event anyway.
+func (t *Timeline) Heir() *Timeline {
+	if t.retired.Load() && !t.sealed.Load() && t.capture == 0 {
+		return t.registry.context
+	}
+	return t
 }
 
 // Coverable reports whether the stream was ever lasting, or the timeline is captured. The pool

@@ -1,6 +1,7 @@
 // Package handle names objects by 64-bit values that are safe to forge, keep too long or misuse.
 //
-// A handle is a kind, a generation and an index. The objects live in their table and are reused
+// From the top, a handle is a bit left to its users, a tag, a kind, a generation and an index.
+// The objects live in their table and are reused
 // in place, so a look-up takes no lock and steady use allocates nothing. The price is that an
 // object may be ended and reused right after a look-up: its users take the object's own lock,
 // then confirm the handle with Slot.Is.
@@ -13,19 +14,21 @@ import (
 )
 
 const (
-	indexBits      = 26
-	generationBits = 32
+	indexBits      = 24
+	generationBits = 27
+	kindBits       = 5
+	tagShift       = indexBits + generationBits + kindBits
 	chunkSlots     = 256
 )
 
-// Kind tells tables apart. It is between 1 and 63.
+// Kind tells tables apart. It is between 1 and 31.
 type Kind uint8
 
 // KindOf is the kind that a handle claims to be.
-func KindOf(h uint64) Kind { return Kind(h >> (indexBits + generationBits)) }
+func KindOf(h uint64) Kind { return Kind(h >> (indexBits + generationBits) & (1<<kindBits - 1)) }
 
 func indexOf(h uint64) uint64      { return h & (1<<indexBits - 1) }
-func generationOf(h uint64) uint32 { return uint32(h >> indexBits) }
+func generationOf(h uint64) uint32 { return uint32(h >> indexBits & (1<<generationBits - 1)) }
 
 // Slot holds one object at a time. Value keeps what its last user left in it.
 type Slot[T any] struct {
@@ -36,6 +39,13 @@ type Slot[T any] struct {
 
 // Handle is the handle that the slot has, or last had.
 func (s *Slot[T]) Handle() uint64 { return s.issued.Load() }
+
+// Tag sets the seven bits that a handle of a Tagged table carries for its users, before Publish.
+func (s *Slot[T]) Tag(tag uint8) {
+	if h := s.issued.Load(); uint8(h>>tagShift) != tag {
+		s.issued.Store(h&(1<<tagShift-1) | uint64(tag)<<tagShift)
+	}
+}
 
 // Publish makes the handle live, once Value is ready, and returns it.
 func (s *Slot[T]) Publish() uint64 {
@@ -52,7 +62,8 @@ func (s *Slot[T]) End(h uint64) bool { return s.live.CompareAndSwap(h, 0) }
 
 // Table holds the objects of one kind.
 type Table[T any] struct {
-	Kind Kind
+	Kind   Kind
+	Tagged bool
 
 	chunks atomic.Pointer[[]*[chunkSlots]Slot[T]]
 	mu     sync.Mutex
@@ -104,8 +115,14 @@ func (t *Table[T]) Get(h uint64) *Slot[T] {
 // Issued reports whether the table ever gave out h.
 func (t *Table[T]) Issued(h uint64) bool {
 	s := t.slot(indexOf(h))
-	return s != nil && KindOf(h) == t.Kind &&
-		generationOf(h) != 0 && generationOf(h) <= generationOf(s.Handle())
+	if s == nil || KindOf(h) != t.Kind || generationOf(h) == 0 {
+		return false
+	}
+	tagBits := uint64(0)
+	if t.Tagged { // earlier tags are forgotten
+		tagBits = 7
+	}
+	return h == s.Handle() || generationOf(h) < generationOf(s.Handle()) && h>>(tagShift+tagBits) == 0
 }
 
 // All yields every slot, whether or not it is in use.

@@ -15,7 +15,7 @@ func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestOnlyLiveHandlesAreFound(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		table := &Table[uint64]{Kind: Kind(rapid.IntRange(1, 63).Draw(t, "kind"))}
+		table := &Table[uint64]{Kind: Kind(rapid.IntRange(1, 1<<kindBits-1).Draw(t, "kind"))}
 		var issued, live []uint64
 		check := func(t *rapid.T, h uint64) {
 			require.Equal(t, slices.Contains(issued, h), table.Issued(h))

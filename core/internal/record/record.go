@@ -47,7 +47,7 @@ func Create(path string) (*Writer, error) {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, ErrBusy), file.Close())
 	}
 	_ = file.Truncate(0) // a pipe cannot be, and need not be
-	if _, err := file.WriteString("# gpupool trace 1\nop,id,bytes,stream,label\n"); err != nil {
+	if _, err := file.WriteString("# gpupool trace 1 (recorded)\nop,id,bytes,stream,label\n"); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &Writer{file: file, rows: csv.NewWriter(bufio.NewWriterSize(file, 64<<10)), live: map[uint64]block{}}, nil
@@ -81,12 +81,11 @@ func (w *Writer) write(op string, b block, label string) {
 	_ = w.rows.Write([]string{op, strconv.Itoa(b.id), strconv.FormatUint(b.bytes, 10), strconv.FormatUint(b.stream, 10), label})
 	if !w.flushing {
 		w.flushing = true
-		time.AfterFunc(flushAfter, w.Flush)
+		time.AfterFunc(flushAfter, w.flush)
 	}
 }
 
-// Flush hands the rows so far to the system.
-func (w *Writer) Flush() {
+func (w *Writer) flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.flushing = false
@@ -97,6 +96,7 @@ func (w *Writer) Flush() {
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	_ = w.rows.Write([]string{"# end"}) // without it, a reader knows that the program died
 	w.rows.Flush()
 	file := w.file
 	w.file = nil

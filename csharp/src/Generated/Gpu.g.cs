@@ -7,8 +7,9 @@ namespace GpuPool;
 public static unsafe partial class Gpu
 {
     /// <summary>
-    /// Stops the pool's background thread and every further callback, for good. It is for the end
-    /// of the process, when the driver must no longer be called. The C library calls it itself.
+    /// Stops the pool's background thread and every further callback, for good, and ends
+    /// recordings. It is for the end of the process, when the driver must no longer be called. The
+    /// C library calls it itself.
     /// </summary>
     public static void Quiesce()
     {

@@ -402,8 +402,9 @@ pub struct Library {
     /// Frees a string that a call has handed to the caller.
     pub gpupool_string_free: unsafe extern "C" fn(string: *mut c_char),
 
-    /// Stops the pool's background thread and every further callback, for good. It is for the end
-    /// of the process, when the driver must no longer be called. The C library calls it itself.
+    /// Stops the pool's background thread and every further callback, for good, and ends
+    /// recordings. It is for the end of the process, when the driver must no longer be called. The
+    /// C library calls it itself.
     pub gpupool_quiesce: unsafe extern "C" fn(),
 
     /// Closes a handle of any kind, later. It only queues the work and calls no driver, so

@@ -1,0 +1,5 @@
+#include "watch.h"
+
+struct watch *_Atomic gp_watches;
+
+HIDDEN void gp_use_watches(uintptr_t table) { gp_watches = (struct watch *)table; }
