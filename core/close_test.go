@@ -25,13 +25,14 @@ func (r *rig) everything() (handles []core.Handle, closers []func() error) {
 	tx, f, subscription := r.stage(s), must(s.Fence())(r), must(r.pool.OnPressure(func(int) {}))(r)
 	r.put(tx, kib, 1)
 	r.NoError(tx.Flush())
-	return []core.Handle{
-			core.Handle(r.pool), core.Handle(s), core.Handle(b), core.Handle(arena), core.Handle(scope), core.Handle(member),
-			core.Handle(whole), core.Handle(guard), core.Handle(tx), core.Handle(f), core.Handle(subscription),
-		}, []func() error{
-			r.pool.Close, s.Close, b.Close, arena.Close, scope.End, member.Close,
-			whole.Close, guard.Release, tx.End, f.Close, subscription.Close,
-		}
+	handles = []core.Handle{
+		core.Handle(r.pool), core.Handle(s), core.Handle(b), core.Handle(arena), core.Handle(scope), core.Handle(member),
+		core.Handle(whole), core.Handle(guard), core.Handle(tx), core.Handle(f), core.Handle(subscription),
+	}
+	return handles, []func() error{
+		r.pool.Close, s.Close, b.Close, arena.Close, scope.End, member.Close,
+		whole.Close, guard.Release, tx.End, f.Close, subscription.Close,
+	}
 }
 
 func (r *rig) isGivenBack() {
