@@ -21,6 +21,9 @@ lint-rust:
 	$(RUST_CARGO) clippy --locked --quiet --all-features --all-targets -- -D warnings
 	cd rust && $(RUST_ENV) RUSTDOCFLAGS=-Dwarnings $(CARGO) doc --locked --quiet --all-features --no-deps
 
+reach-rust: TESTS_OF = ci/kit/test/rust && build/rust/process --role=quiesce
+reach-rust: build/rust
+
 dist-rust: $(LIBRARY)
 	CARGO=$(CARGO) rust/scripts/package.sh $(LIBRARY) build/dist
 

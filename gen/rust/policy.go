@@ -31,6 +31,7 @@ var (
 			"release, and must be reached only through the buffer until then.",
 		"gpupool_pool_wrap_stream": "The handle must be a live `CUstream` whenever the pool may touch " +
 			"it. A stream that is dropped stays open while a clone or one of its fences lives.",
+		"gpupool_guard_export": "The consumer must be zero, or a live `CUstream`.",
 		"gpupool_guard_release_at": "The fence must follow all work under the guard, and all that the " +
 			"guard waited for.",
 		"gpupool_guard_release_synchronized": "All work under the guard must be over, and all that " +

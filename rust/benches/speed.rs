@@ -1,6 +1,6 @@
 //! Times the crate, and prints one JSON object for each figure.
 //!
-//! The subject "gpupool sys" is the same work by bare C calls: the floor for this layer.
+//! The subject "gpupool, through sys" is the same work by bare C calls: the floor for this layer.
 
 #[path = "../tests/common/mod.rs"]
 mod common;
@@ -75,7 +75,7 @@ fn churn(pool: &Pool, stream: &Stream, _: &Stream) -> Result<()> {
         Ok(())
     };
     time(stream, STEPS, &mut safe)?; // the heap reaches its full size
-    report_ns("A1", "gpupool", time(stream, STEPS, safe)?);
+    report_ns("A1 churn", "gpupool", time(stream, STEPS, safe)?);
 
     let (c, pool_raw, stream_raw) = (sys::library()?, pool.as_raw(), stream.as_raw());
     let bare = time(stream, STEPS, |i| {
@@ -89,7 +89,7 @@ fn churn(pool: &Pool, stream: &Stream, _: &Stream) -> Result<()> {
         assert_eq!(status, sys::GPUPOOL_OK);
         Ok(())
     })?;
-    report_ns("A1", "gpupool sys", bare);
+    report_ns("A1 churn", "gpupool, through sys", bare);
     Ok(())
 }
 
@@ -98,7 +98,23 @@ fn buffer_life(pool: &Pool, stream: &Stream, _: &Stream) -> Result<()> {
         black_box(pool.alloc::<f32>(1024, stream)?.write(stream)?.ptr());
         Ok(())
     })?;
-    report_ns("buffer life", "gpupool", seconds);
+    report_ns("buffer's life, 4 KiB", "gpupool", seconds);
+
+    let (c, pool_raw, stream_raw) = (sys::library()?, pool.as_raw(), stream.as_raw());
+    let bare = time(stream, 10_000, |_| {
+        let (mut buffer, mut guard, mut ptr) = Default::default();
+        // SAFETY: the pointers are null or to locals, and the library checks the handles.
+        let status = unsafe {
+            (c.gpupool_pool_alloc)(pool_raw, 1024, 4, stream_raw, std::ptr::null(), &mut buffer)
+                | (c.gpupool_buffer_write)(buffer, stream_raw, &mut guard)
+                | (c.gpupool_guard_ptr)(guard, &mut ptr)
+                | (c.gpupool_guard_release)(guard)
+                | (c.gpupool_buffer_close)(buffer)
+        };
+        assert_eq!(status, sys::GPUPOOL_OK);
+        Ok(())
+    })?;
+    report_ns("buffer's life, 4 KiB", "gpupool, through sys", bare);
     Ok(())
 }
 
@@ -106,13 +122,13 @@ fn guards(pool: &Pool, a: &Stream, b: &Stream) -> Result<()> {
     const STEPS: usize = 10_000;
     let mut buffers: [Buffer<f32>; 8] = [(); 8].map(|()| pool.alloc(1024, a).unwrap());
     let eight = time(a, STEPS, |_| a.guard(buffers.each_mut())?.release())?;
-    report_ns("G1", "gpupool", eight);
+    report_ns("G1 guard 8 buffers, last written here", "gpupool", eight);
 
     let [x, ..] = &mut buffers;
     let handed = time(a, STEPS, |i| x.write([a, b][i % 2])?.release())?;
-    report_ns("guard, other stream", "gpupool", handed);
+    report_ns("G2 hand a buffer over", "gpupool", handed);
     let one = time(a, STEPS, |_| x.write(a)?.release())?;
-    report_ns("guard", "gpupool", one);
+    report_ns("guard one buffer", "gpupool", one);
 
     let (c, x_raw, a_raw) = (sys::library()?, x.as_raw(), a.as_raw());
     let bare = time(a, STEPS, |_| {
@@ -126,14 +142,14 @@ fn guards(pool: &Pool, a: &Stream, b: &Stream) -> Result<()> {
         assert_eq!(status, sys::GPUPOOL_OK);
         Ok(())
     })?;
-    report_ns("guard", "gpupool sys", bare);
+    report_ns("guard one buffer", "gpupool, through sys", bare);
     Ok(())
 }
 
 fn small_upload(pool: &Pool, stream: &Stream, _: &Stream) -> Result<()> {
     let mut x = pool.alloc::<u8>(256, stream)?;
     let seconds = time(stream, 2000, |_| x.upload(&[1; 256], stream))?;
-    report_ns("upload 256 B", "gpupool", seconds);
+    report_ns("T4 upload 256 B", "gpupool", seconds);
     Ok(())
 }
 
@@ -144,8 +160,8 @@ fn large_transfers(pool: &Pool, stream: &Stream, _: &Stream) -> Result<()> {
     let up = time(stream, 1, |_| {
         x.upload(&data, stream).and_then(|()| stream.synchronize())
     })?;
-    report("T3 upload", "gpupool", "GB/s", rates(up));
+    report("T3 upload 512 MiB", "gpupool", "GB/s", rates(up));
     let down = time(stream, 1, |_| x.download(&mut data))?;
-    report("T3 download", "gpupool", "GB/s", rates(down));
+    report("T3 download 512 MiB", "gpupool", "GB/s", rates(down));
     Ok(())
 }

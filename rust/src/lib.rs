@@ -22,7 +22,7 @@
 //! | [`Pool`], [`Arena`], [`Module`], [`Kernel`] | The library locks what it shares, and makes its context current for each call. |
 //! | [`Stream`], [`Fence`] | The per-thread stream, which alone belongs to a thread, is refused. |
 //! | [`Buffer`], [`Partitioned`], [`Temporary`] | As with `Vec`, reading takes `&` and writing `&mut`. The library checks again. |
-//! | [`Guard`], [`MultiGuard`], [`Scope`] | They are counts and not locks, so any thread may end them. |
+//! | [`Guard`], [`MultiGuard`], [`Export`], [`Scope`] | They are counts and not locks, so any thread may end them. |
 //! | [`Transaction`], [`Staged`] | Allocations are disjoint, and flushing takes `&mut`. |
 //! | [`Subscription`] | Its handler is `Send` and `Sync`. |
 //!

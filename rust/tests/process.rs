@@ -14,16 +14,15 @@ use common::{assert_fails, start};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
-const ROLE: &str = "GPUPOOL_TEST_ROLE";
-
 fn main() -> Outcome {
-    match env::var(ROLE).as_deref() {
-        Ok("load") => load(),
-        Ok("return") => abandon_everything(),
-        Ok("exit") => abandon_everything().map(|()| process::exit(0)),
-        Ok("fork") => fork_before_and_after_loading(),
-        Ok("threads") => threads_come_and_go(),
-        Ok("quiesce") => quiesce(),
+    let argument = env::args().nth(1).unwrap_or_default();
+    match argument.strip_prefix("--role=") {
+        Some("load") => load(),
+        Some("return") => abandon_everything(),
+        Some("exit") => abandon_everything().map(|()| process::exit(0)),
+        Some("fork") => fork_before_and_after_loading(),
+        Some("threads") => threads_come_and_go(),
+        Some("quiesce") => quiesce(),
         _ => run_all(),
     }
 }
@@ -48,7 +47,7 @@ fn run_all() -> Outcome {
 fn child(role: &str) -> Outcome<Command> {
     let mut command = Command::new(env::current_exe()?);
     command
-        .env(ROLE, role)
+        .arg(format!("--role={role}"))
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     Ok(command)

@@ -2,8 +2,9 @@
 
 use super::*;
 
-/// Stops the pool's background thread and every further callback, for good. It is for the end of
-/// the process, when the driver must no longer be called. The C library calls it itself.
+/// Stops the pool's background thread and every further callback, for good, and ends recordings. It
+/// is for the end of the process, when the driver must no longer be called. The C library calls it
+/// itself.
 #[inline]
 pub fn quiesce() -> Result<()> {
     let library = sys::library()?;
@@ -970,7 +971,7 @@ impl Guard<'_> {
     ///
     /// # Safety
     ///
-    /// Each address must be valid for the use described above.
+    /// The consumer must be zero, or a live `CUstream`.
     #[inline]
     pub unsafe fn export(&self, consumer: usize) -> Result<Export> {
         let library = sys::library()?;

@@ -5,5 +5,6 @@ mod callbacks;
 mod common;
 mod kernels;
 mod ownership;
+mod reports;
 mod sizes;
 mod typed;

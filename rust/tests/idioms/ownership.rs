@@ -27,7 +27,13 @@ fn every_type_crosses_threads() {
         Scope,
         Transaction,
     )>();
-    crosses::<(ReadGuard<f32>, WriteGuard<f32>, MultiGuard<2>, &Staged<f32>)>();
+    crosses::<(
+        ReadGuard<f32>,
+        WriteGuard<f32>,
+        MultiGuard<2>,
+        Export,
+        &Staged<f32>,
+    )>();
 }
 
 #[test]
@@ -100,6 +106,19 @@ fn an_owning_read_frees_on_release() -> Result<()> {
     drop((on_stream, blocking));
     assert_eq!(pool.stats()?.live_bytes, 0);
     Ok(())
+}
+
+#[test]
+fn an_export_holds_its_buffer_past_the_borrow() -> Result<()> {
+    let (pool, a, _) = start()?;
+    let mut x = pool.alloc_pinned::<u32>(1, &a)?;
+    // SAFETY: there is no consumer.
+    let on_device = unsafe { x.read(&a)?.export(0) }?;
+    let on_host = x.read_blocking()?.export_to_host()?;
+    on_device.close()?;
+    assert_fails(x.fill(1, &a), Conflict, "");
+    drop(on_host);
+    x.fill(1, &a)
 }
 
 #[test]

@@ -1,0 +1,45 @@
+use std::{env, fs, process};
+
+use gpupool::ErrorKind::InvalidArgument;
+use gpupool::{BufferOptions, Result};
+
+use crate::common::{assert_fails, start};
+
+#[test]
+fn a_report_has_the_labels() -> Result<()> {
+    let (pool, a, _) = start()?;
+    let _weights = pool.alloc_with::<f32>(256, &a, &BufferOptions::new().label("größe"))?;
+    let scope = pool.scope(&a)?;
+    scope.set_label("sorting")?;
+    let _keys = scope.alloc::<u8>(512)?;
+    let report = pool.report()?;
+    assert!(
+        report.contains("größe") && report.contains("sorting"),
+        "{report}"
+    );
+    assert_eq!(a.stats()?.live_bytes, 1536);
+    Ok(())
+}
+
+#[test]
+fn what_is_available_fits_the_limit() -> Result<()> {
+    let (pool, a, _) = start()?;
+    pool.set_limit(gpupool::parse_size("64MiB")?)?;
+    let available = pool.available()?;
+    assert!((1..=64 << 20).contains(&available), "{available}");
+    assert_fails(gpupool::parse_size("lots"), InvalidArgument, "lots");
+    pool.alloc::<u8>(available, &a)?.close()
+}
+
+#[test]
+fn a_recording_has_the_allocations() -> Result<(), Box<dyn std::error::Error>> {
+    let (pool, a, _) = start()?;
+    let path = env::temp_dir().join(format!("gpupool-rust-{}.csv", process::id()));
+    pool.start_recording(&path.to_string_lossy())?;
+    pool.alloc::<u8>(12345, &a)?.close()?;
+    pool.stop_recording()?;
+    let trace = fs::read_to_string(&path)?;
+    fs::remove_file(path)?;
+    assert!(trace.contains("12345"), "{trace}");
+    Ok(())
+}
