@@ -29,6 +29,11 @@ var (
 //
 //gpupool:optional stream
 func (p Pool) AllocRaw(bytes int, stream Stream) (Ptr, error) {
+	if l := stream.glance(p); l != nil && bytes > 0 && bytes <= ranges.MaxSize {
+		if b, ok := l.cache.Reuse(ranges.AlignUp(uint64(bytes), ranges.Unit), ranges.Unit); ok {
+			return l.handOut(b, uint64(bytes)), nil
+		}
+	}
 	l, err := p.enterOn(stream)
 	if err != nil {
 		return 0, err
@@ -90,10 +95,15 @@ func (l *lane) allocRaw(size int, align uint64) (Ptr, error) {
 	if err != nil {
 		return 0, err
 	}
+	return l.handOut(b, bytes), nil
+}
+
+func (l *lane) handOut(b heap.Block, bytes uint64) Ptr {
+	addr := b.Addr()
 	l.pool.live.Add(&l.live, int64(bytes))
-	l.recordAlloc(b.Addr(), bytes, "")
-	l.pool.blocks.Put(b.Addr(), rawBlock{Block: b, bytes: bytes})
-	return Ptr(b.Addr()), nil
+	l.recordAlloc(addr, bytes, "")
+	l.pool.blocks.Put(addr, rawBlock{Block: b, bytes: bytes})
+	return Ptr(addr)
 }
 
 // FreeRaw frees a block after the work queued so far on the stream, and on those named to
@@ -105,6 +115,12 @@ func (l *lane) allocRaw(size int, align uint64) (Ptr, error) {
 //
 //gpupool:optional stream
 func (p Pool) FreeRaw(ptr Ptr, stream Stream) error {
+	if l := stream.glance(p); l != nil {
+		if b, ok := l.pool.blocks.Take(uint64(ptr)); ok {
+			l.freeRaw(b, l.line.Cover())
+			return nil
+		}
+	}
 	l, err := p.enterOn(stream)
 	if err != nil {
 		return classifyRelease(err)

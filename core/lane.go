@@ -35,6 +35,8 @@ type lane struct {
 	waits    waitCounts
 
 	promises int // open handles that declare the stream lasting; under the pool's lock
+
+	_ [64]byte // keeps the next lane's counters out of this one's cache lines
 }
 
 // ended marks holds for good, however many late callers add to it.
@@ -119,10 +121,12 @@ func (l *lane) base() *lane {
 	return l
 }
 
+func (l *lane) mayCapture() bool { return l.line.Capturable() && l.stream != driver.Legacy }
+
 // inCapture returns the lane of the capture that l's stream is in, held, or nil if it is in none.
 // The caller holds l, and vouches for the stream.
 func (l *lane) inCapture() (*lane, error) {
-	if !l.line.Capturable() || l.stream == driver.Legacy {
+	if !l.mayCapture() {
 		return nil, nil
 	}
 	id, err := l.pool.device.Capture(l.stream)

@@ -208,6 +208,24 @@ func (s Stream) enter() (*lane, error) {
 	}
 }
 
+// glance is enter for work that cannot touch the driver, and so needs no hold on the lane. It
+// returns nil wherever there is more to find out or to report.
+func (s Stream) glance(p Pool) *lane {
+	s, vouched := watch.Strip(s)
+	slot := streams.Get(uint64(s))
+	if slot == nil || discards.any.Load() {
+		return nil
+	}
+	state := slot.Value.Load()
+	if !slot.Is(uint64(s)) || !state.lasting || state.pool.handle != p || state.pool.device.Fault() != nil {
+		return nil
+	}
+	if l := state.lane.Load(); l != nil && (vouched || !l.mayCapture()) {
+		return l
+	}
+	return nil
+}
+
 // rebind follows a foreign handle to the stream that has it now.
 func (s *stream) rebind(old *lane) error {
 	l, err := s.pool.foreignLane(old.stream)

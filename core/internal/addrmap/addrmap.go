@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	shards = 256
+	shards = 2048
 	// shardShift keeps a stream's slabs in few shards, so that threads seldom share a lock.
 	shardShift = 22
 	minSlots   = 8

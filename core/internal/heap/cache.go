@@ -53,33 +53,34 @@ func (h *Heap) NewCache(line *fence.Timeline) *Cache {
 // Alloc returns a block that the cache's stream may use at once. size is a positive multiple of
 // ranges.Unit. It does not wait, and fails with ErrFull where it would have to.
 func (c *Cache) Alloc(size, align uint64) (Block, error) {
-	if b := c.reuse(size, align); b.span != nil {
+	if b, ok := c.Reuse(size, align); ok {
 		return b, nil
 	}
 	return c.allocSlow(size, align)
 }
 
-// reuse is the fast path: one lock, and no driver.
-func (c *Cache) reuse(size, align uint64) Block {
-	if !c.small(size, align) {
+// Reuse is the fast path of Alloc: one lock, and no driver. It is safe even beside Close.
+func (c *Cache) Reuse(size, align uint64) (Block, bool) {
+	var r *ranges.Range
+	if c.small(size, align) {
+		c.mu.Lock()
+		r = c.space.Alloc(&c.free, size, align)
+		c.mu.Unlock()
+	} else {
 		if !c.heap.mu.TryLock() {
 			c.meet()
 			c.heap.mu.Lock()
 		}
-		r := c.heap.fit(c, size, align)
+		r = c.heap.fit(c, size, align)
 		c.heap.mu.Unlock()
-		return c.block(r)
 	}
-	c.mu.Lock()
-	r := c.space.Alloc(&c.free, size, align)
-	c.mu.Unlock()
-	return c.block(r)
+	return c.block(r), r != nil
 }
 
 func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 	h, round := c.heap, fence.NewRound()
 	if h.releaseLimbo(round) {
-		if b := c.reuse(size, align); b.span != nil {
+		if b, ok := c.Reuse(size, align); ok {
 			return b, nil
 		}
 	}

@@ -51,6 +51,7 @@ func AlignDown(n, align uint64) uint64 { return n &^ (align - 1) }
 type Space struct {
 	spare  *Range
 	spares int
+	batch  int
 }
 
 // maxSpares bounds the records kept for reuse, so that a past peak does not hold host memory.
@@ -58,15 +59,24 @@ const maxSpares = 4096
 
 // Add starts a region and returns it as one taken range.
 func (s *Space) Add(offset, size uint64) *Range {
-	r := s.spare
-	if r == nil {
-		r = new(Range)
-	} else {
-		s.spare, r.next = r.next, nil
-		s.spares--
+	if s.spare == nil {
+		s.restock()
 	}
+	r := s.spare
+	s.spare, r.next = r.next, nil
+	s.spares--
 	r.Offset, r.Size = offset, size
 	return r
+}
+
+// restock makes records in growing batches, so that a Space soon has all that it will ever need.
+func (s *Space) restock() {
+	const firstBatch, maxBatch = 4, 512
+	s.batch = min(max(2*s.batch, firstBatch), maxBatch)
+	batch := make([]Range, s.batch)
+	for i := range batch {
+		s.recycle(&batch[i])
+	}
 }
 
 // Drop forgets a range. Its region ends on either side of it.
