@@ -14,7 +14,7 @@ var exports = newDirectory[Export, export](exportKind)
 type export struct {
 	access *access
 	onHost bool
-	// elsewhere says that the array was handed to another stream than the guard's.
+	// elsewhere says that the array was not handed to the guard's own stream.
 	elsewhere bool
 }
 
@@ -32,8 +32,8 @@ func (g Guard) Export(consumer uintptr) (Export, error) {
 		return 0, err
 	}
 	l, waiter := state.lane, driver.Stream(consumer)
-	e := &export{access: state, elsewhere: waiter != 0 && waiter != l.stream}
-	if e.elsewhere && l.line != nil {
+	e := &export{access: state, elsewhere: waiter == 0 || waiter != l.stream}
+	if e.elsewhere && waiter != 0 && l.line != nil {
 		err = l.holdBack(waiter)
 	}
 	return e.publish(err)
