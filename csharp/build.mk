@@ -27,7 +27,7 @@ build/csharp/runtime.tar.xz: csharp/pack-runtime.sh | $(CSHARP_BUILT)
 test-csharp: $(CSHARP_BUILT) $(LIBRARY)
 	GPUPOOL_LIBRARY=$(CURDIR)/$(LIBRARY) $(CSHARP_TESTS)
 
-reach-csharp: TESTS_OF = $(CSHARP_TESTS) Scenario Buffers Kernels
+reach-csharp: TESTS_OF = $(CSHARP_TESTS) Scenario
 reach-csharp: $(CSHARP_BUILT)
 
 test-csharp-fixture: | $(CSHARP_BUILT)

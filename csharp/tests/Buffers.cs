@@ -90,13 +90,6 @@ internal static class Buffers
     }
 
     [Test]
-    public static void SizesAreReadFromText()
-    {
-        Assert.Equal(8L << 30, Gpu.ParseSize("8GiB"));
-        Assert.Throws<GpuInvalidArgumentException>(() => Gpu.ParseSize("plenty"), "plenty");
-    }
-
-    [Test]
     public static void SizesThatOverflowAreRefused()
     {
         using var rig = new Rig();

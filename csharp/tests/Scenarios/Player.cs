@@ -8,6 +8,7 @@ internal sealed partial class Player : IDisposable
     private readonly Rig _rig = new();
     private readonly Dictionary<string, object> _names;
     private readonly Stack<GpuObject> _opened = new();
+    private readonly string _recording = Path.Join(Path.GetTempPath(), $"gpupool-{Guid.NewGuid()}.csv");
     private readonly bool _typedGuards;
     private Stall? _stall;
     private int _callbacks;
@@ -41,6 +42,7 @@ internal sealed partial class Player : IDisposable
             _stall?.Dispose();
             foreach (GpuObject opened in _opened) Close(opened);
         }
+        File.Delete(_recording);
     }
 
     private object? Resolve(string word) =>
