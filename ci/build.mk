@@ -4,7 +4,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT         ?= build/tools/$(GOLANGCI_LINT_VERSION)/golangci-lint
 
 LINTS += lint-generated lint-go lint-python
-KIT   += ci/kit build/tests/cgo build/tests/nocgo
+KIT   += ci/kit trace/testdata build/tests/cgo build/tests/nocgo
 
 .PHONY: lint-generated lint-go lint-python test-race
 

@@ -8,4 +8,6 @@ GPUPOOL_CUDA_INCLUDE=$(ci/cuda-headers.sh)
 export GPUPOOL_CUDA_INCLUDE
 test -f "$GPUPOOL_CUDA_INCLUDE/cuda.h"
 
+ci/chromium.sh
+
 exec make --keep-going test test-race lint

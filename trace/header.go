@@ -51,6 +51,7 @@ const (
 var (
 	versionLine = regexp.MustCompile(`(?i)^"?#\s*gpupool trace\s+([^\s",;|]+)`)
 	errNoHeader = errors.New(`found no header: a trace begins with the line "op,id,bytes,stream"`)
+	errShortRow = errors.New("the row ends before")
 )
 
 // header says how to read the rows below it.
@@ -62,11 +63,13 @@ type header struct {
 	line      int
 	// versioned files come from a recorder, which ends every line.
 	versioned bool
+	// recorded files promise to close with the end mark.
+	recorded bool
 }
 
 // readHeader finds the header, below any titles and comments, and returns the text after it.
 func readHeader(text []byte) (h header, body []byte, err error) {
-	versioned := false
+	versioned, recorded := false, false
 	for number := 1; number <= maxHeaderLine && len(text) > 0; number++ {
 		var line []byte
 		line, text, _ = bytes.Cut(text, []byte("\n"))
@@ -78,14 +81,14 @@ func readHeader(text []byte) (h header, body []byte, err error) {
 				return h, nil, lineError(number,
 					fmt.Errorf("the trace has version %.40q, and this gpupool reads up to %d", match[1], Version))
 			}
-			versioned = true
+			versioned, recorded = true, bytes.Contains(bytes.ToLower(line), []byte("(recorded)"))
 		}
 		h, found, err := parseHeader(line)
 		if err != nil {
 			return h, nil, lineError(number, err)
 		}
 		if found {
-			h.line, h.versioned = number, versioned
+			h.line, h.versioned, h.recorded = number, versioned, recorded
 			return h, text, nil
 		}
 	}
@@ -155,12 +158,15 @@ func (h *header) pick(record []string) (r row, err error) {
 	if len(record) > h.width && !blank(record[h.width:]) {
 		return r, fmt.Errorf("the row has %d values, and the header only %d", len(record), h.width)
 	}
+	if last := len(record) - 1; last > 0 && record[last] == "" && last == h.positions[streamColumn] {
+		record = record[:last] // so that a row cut just after a separator counts as short
+	}
 	for column, position := range h.positions {
 		switch {
 		case position >= 0 && position < len(record):
 			r[column] = strings.TrimSpace(record[position])
 		case column != labelColumn:
-			return r, fmt.Errorf("the row ends before the column %q", h.columns[column])
+			return r, fmt.Errorf("%w the column %q", errShortRow, h.columns[column])
 		}
 	}
 	return r, nil

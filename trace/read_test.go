@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -29,7 +30,8 @@ func read(t *testing.T, text string) *trace.Trace {
 	t.Helper()
 	parsed, err := trace.Read(strings.NewReader(text))
 	require.NoError(t, err)
-	return parsed
+	require.Len(t, parsed, 1)
+	return parsed[0]
 }
 
 func gzipped(t testing.TB, text string) string {
@@ -91,6 +93,8 @@ func savedForms(t testing.TB) map[string]string {
 		"quotes":            `"` + strings.TrimSuffix(strings.NewReplacer(",", `","`, "\n", "\"\n\"").Replace(clean), `"`),
 		"title and comment": "Tuesday's run,,,\n" + replace("\n", "\n# a remark\n"),
 		"version":           "# gpupool trace 1\n" + clean,
+		"recorded":          "# gpupool trace 1 (recorded)\n" + clean + "# end\n",
+		"recorded, padded":  "# gpupool trace 1 (recorded),,,\n" + clean + "\"# END\",,,\n,,,\n",
 		"free without size": replace("free,1,100", "free,1,"),
 		"other columns": "note,stream,bytes,op,id\n" +
 			"a,0,100.0,alloc,1\n#2,5,0,alloc,2\n,5,50,alloc,3\n,0,100,free,1\n,0,20,alloc,1\n",
@@ -129,13 +133,13 @@ func TestBrokenTracesNameLineAndCause(t *testing.T) {
 		{"op,id,size,stream\n", `line 1: the header has no column "bytes"`},
 		{"op,id,bytes,stream,ID\n", `line 1: the header has the column "id" twice`},
 		{"# gpupool trace 2\n" + clean, `line 1: the trace has version "2"`},
-		{clean + "alloc,3,8,0\n", `line 7: id "3" was allocated on line 4 and is still live`},
+		{clean + "alloc,3,8,0\n", `line 7: id "3" was allocated earlier (line 4) and is still live`},
 		{"\n" + head + "\nfree,9,8,0\n", `line 4: id "9" is freed, but was never allocated`},
 		{clean + "free,3,50,0\nfree,3,50,0\n", `line 8: id "3" is freed, but`},
 		{clean + "free,3,51,0\n", `line 7: id "3" is freed with 51 bytes, but line 4 allocated 50`},
 		{head + "grow,1,8,0\n", `line 2: the operation "grow" is neither`},
 		{head + "alloc,,8,0\n", `line 2: the column "id" is empty`},
-		{head + "alloc,1,8,\n", `line 2: the column "stream" is empty`},
+		{head + "alloc,1,8,\n", `line 2: the row ends before the column "stream"`},
 		{head + "alloc,1,8\n", `line 2: the row ends before the column "stream"`},
 		{head + "alloc,1,1,024,0\n", "line 2: the row has 5 values"},
 		{head + "alloc,1,\"8,0\nfree,1,8,0\n", `line 2: extraneous or missing "`},
@@ -165,6 +169,43 @@ func TestFileCutShortReadsUpToTheCut(t *testing.T) {
 	assert.Equal(t, want, withoutLines(read(t, "# gpupool trace 1\n"+clean+"alloc,8,40")))
 }
 
+const recording = "# gpupool trace 1 (recorded)\nop,id,bytes,stream,label\n" +
+	"alloc,1,4096,10,\"two\nlines, \"\"é\"\"\"\n" + "alloc,2,512,11,keys\n" + "free,1,4096,10,\n" + "# end\n"
+
+func TestRecordingCutAtAnyByteReadsUpToTheCut(t *testing.T) {
+	whole := read(t, recording)
+	require.False(t, whole.CutShort)
+	rowEnds := []int{strings.Index(recording, "alloc,2"), strings.Index(recording, "free"), strings.Index(recording, "# end")}
+	for cut := 1; cut < len(recording)-1; cut++ {
+		rows, _ := slices.BinarySearch(rowEnds, cut+1)
+		if rows == 0 {
+			_, err := trace.Read(strings.NewReader(recording[:cut]))
+			require.ErrorContains(t, err, "cut short before its first event", cut)
+			continue
+		}
+		parsed := read(t, recording[:cut])
+		require.True(t, parsed.CutShort, cut)
+		require.Equal(t, whole.Events[:rows], parsed.Events, cut)
+		require.Equal(t, whole.Blocks[:min(rows, 2)], parsed.Blocks, cut)
+	}
+}
+
+// ci/kit/formats/rmm_log.cc wrote the log with RMM 26.10, and printed these figures.
+func TestRealRMMLog(t *testing.T) {
+	log, err := os.ReadFile("testdata/rmm.csv")
+	require.NoError(t, err)
+	whole := read(t, string(log))
+	assert.Len(t, whole.Events, 120)
+	assert.Equal(t, 2, whole.Streams)
+	assert.Equal(t, 451051430, whole.PeakLiveBytes)
+
+	for cut := bytes.LastIndexByte(log[:len(log)-1], '\n') + 2; cut <= bytes.LastIndexByte(log, ',')+1; cut++ {
+		parsed := read(t, string(log[:cut]))
+		require.True(t, parsed.CutShort, cut)
+		require.Equal(t, whole.Events[:119], parsed.Events, cut)
+	}
+}
+
 func TestOversizedTracesAreRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "sparse.csv")
 	require.NoError(t, os.WriteFile(path, []byte(clean), 0o600))
@@ -186,7 +227,7 @@ func TestRecordedTracesPeakWherePyTorchSaid(t *testing.T) {
 	for _, peer := range peers[1:] {
 		parsed, err := trace.ReadFile(filepath.Join(recorded, peer[0]+".csv.gz"))
 		require.NoError(t, err)
-		assert.Equal(t, peer[1], strconv.Itoa(parsed.PeakLiveBytes), peer[0])
+		assert.Equal(t, peer[1], strconv.Itoa(parsed[0].PeakLiveBytes), peer[0])
 	}
 }
 
@@ -195,11 +236,14 @@ func FuzzRead(f *testing.F) {
 	for _, text := range savedForms(f) {
 		f.Add([]byte(text))
 	}
-	f.Fuzz(func(t *testing.T, file []byte) {
-		parsed, err := trace.Read(bytes.NewReader(file))
-		if err != nil {
-			return
-		}
+	f.Add([]byte(recording))
+	f.Fuzz(requireConsistentOrRefused)
+}
+
+func requireConsistentOrRefused(t *testing.T, file []byte) {
+	traces, err := trace.Read(bytes.NewReader(file))
+	require.NotEqual(t, err == nil, len(traces) == 0)
+	for _, parsed := range traces {
 		live := map[int32]bool{}
 		allocated, liveBytes, peak := 0, 0, 0
 		for _, event := range parsed.Events {
@@ -219,5 +263,5 @@ func FuzzRead(f *testing.F) {
 		}
 		require.Len(t, parsed.Blocks, allocated)
 		require.Equal(t, peak, parsed.PeakLiveBytes)
-	})
+	}
 }

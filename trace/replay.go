@@ -16,6 +16,9 @@ type Options struct {
 	RunAhead bool
 	// Progress, if set, is called now and then with the number of events replayed.
 	Progress func(events int)
+
+	// played, if set, hears of each event's index and its block's address, which is 0 after a free.
+	played func(event int, ptr core.Ptr)
 }
 
 // Result is what a replay cost the pool.
@@ -79,7 +82,7 @@ func (r *replayer) run() error {
 		}
 		if event.Stream != current && !r.options.RunAhead {
 			if err := r.streams[current].Synchronize(); err != nil {
-				return lineError(event.Line, err)
+				return fmt.Errorf("%s: %w", r.trace.Place(event), err)
 			}
 		}
 		current = event.Stream
@@ -87,7 +90,10 @@ func (r *replayer) run() error {
 			if errors.Is(err, ErrCorrupt) {
 				return err // found late, so this event's line would mislead
 			}
-			return lineError(event.Line, err)
+			return fmt.Errorf("%s: %w", r.trace.Place(event), err)
+		}
+		if r.options.played != nil {
+			r.options.played(i, r.blocks[event.Block].ptr)
 		}
 	}
 	return r.verifySurvivors()

@@ -174,6 +174,6 @@ func TestFitFailsWhenTheDeviceIsTooSmall(t *testing.T) {
 	device, err := openPool(t, 0).Info()
 	require.NoError(t, err)
 	history := read(t, fmt.Sprintf("%salloc,1,%d,0\n", head, 2*device.TotalBytes))
-	_, _, err = trace.Fit(device, history, trace.Options{})
+	_, _, err = trace.Fit(device, history, trace.Options{Verify: true})
 	require.ErrorIs(t, err, core.ErrOutOfMemory)
 }

@@ -1,4 +1,4 @@
-// Gpupool describes this machine's devices and replays allocation traces on them.
+// Gpupool describes this machine's devices, replays allocation traces on them, and draws traces.
 package main
 
 import (
@@ -22,6 +22,7 @@ const (
 type commandLine struct {
 	Info   infoCommand   `cmd:"" help:"List the devices that a pool can open."`
 	Replay replayCommand `cmd:"" help:"Replay allocation traces, and report the memory that they needed."`
+	View   viewCommand   `cmd:"" help:"Draw a trace as one HTML page. It needs no GPU."`
 }
 
 // console is where a command writes its results and its remarks.
@@ -29,11 +30,17 @@ type console struct {
 	out, remarks io.Writer
 }
 
+func (c console) remark(format string, args ...any) {
+	fmt.Fprintf(c.remarks, "gpupool: "+format+"\n", args...)
+}
+
 func main() {
 	os.Exit(run(os.Args[1:], console{out: os.Stdout, remarks: os.Stderr}))
 }
 
 func run(args []string, c console) (exitStatus int) {
+	// Left over from the recording, it would make the first pool overwrite the trace.
+	_ = os.Unsetenv("GPUPOOL_TRACE")
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
@@ -44,13 +51,13 @@ func run(args []string, c console) (exitStatus int) {
 	)
 	command, err := parser.Parse(args)
 	if err != nil {
-		fmt.Fprintf(c.remarks, "gpupool: %v (see gpupool --help)\n", err)
+		c.remark("%v (see gpupool --help)", err)
 		return exitFailed
 	}
 	if err = command.Run(c); err == nil {
 		return 0
 	}
-	fmt.Fprintln(c.remarks, "gpupool:", err)
+	c.remark("%v", err)
 	switch {
 	case errors.Is(err, trace.ErrCorrupt):
 		return exitCorrupt

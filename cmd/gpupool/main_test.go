@@ -18,6 +18,7 @@ const (
 	head      = "op,id,bytes,stream\n"
 	twoBlocks = head + "alloc,1,41943040,0\nalloc,2,41943040,1\nfree,1,41943040,0\n" // 40 MiB each
 	tiny      = head + "alloc,1,100,0\n"
+	snapshot  = "../../trace/testdata/two_gpus.pickle"
 )
 
 var testDevice = cmp.Or(os.Getenv("GPUPOOL_TEST_DEVICE"), "host")
@@ -63,7 +64,7 @@ func TestRecordedTracesReserveLittleMoreThanIsLive(t *testing.T) {
 	reports := objects[replayReport](t, o)
 	require.Len(t, reports, 6)
 	for _, r := range reports {
-		t.Logf("%s: %.4f with %d page moves", r.name(), r.Ratio, r.PageMoves)
+		t.Logf("%s: %.4f with %d page moves", r.Trace, r.Ratio, r.PageMoves)
 		assert.GreaterOrEqual(t, r.Ratio, 1.0)
 	}
 	assert.LessOrEqual(t, meanRatio(reports), 1.05)
@@ -107,6 +108,42 @@ func TestFitReportsALimitThatWorks(t *testing.T) {
 	assert.Equal(t, 1, replay(path, "--limit", strconv.Itoa(limit-1)).status)
 }
 
+func TestTraceLargerThanTheMachineReplaysOnTheHost(t *testing.T) {
+	path := saved(t, "huge.csv", head+"alloc,1,1099511627776,0\n")
+	o := gpupool("replay", path, "--device", "host", "--fit", "--json")
+	require.Zero(t, o.status, o.remarks)
+	assert.Equal(t, 1<<40, objects[replayReport](t, o)[0].LimitBytes)
+	assert.Zero(t, gpupool("view", path, "-o", "-").status)
+}
+
+func TestSnapshotShowsWhatPyTorchReserved(t *testing.T) {
+	o := replay(snapshot)
+	require.Zero(t, o.status, o.remarks)
+	assert.Regexp(t, `PyTorch reserved\ntwo_gpus \(GPU 0\) .* 84.00 MiB \(1.313\)\ntwo_gpus \(GPU 2\) .* 40.00 MiB \(1.250\)\n`, o.out)
+	assert.Contains(t, o.remarks, "PyTorch ran out of memory on GPU 0")
+	assert.Equal(t, &originalReport{GPU: 2, PeakReservedBytes: 40 << 20}, objects[replayReport](t, replay(snapshot, "--json"))[1].Original)
+	assert.Contains(t, replay(snapshot, "--limit", "32MiB").remarks, "does not fit: entry 3: ")
+}
+
+func TestViewWritesThePageWhereAsked(t *testing.T) {
+	assert.Contains(t, gpupool("view", snapshot, "-o", "-").out, "<h1>two_gpus (GPU 0)</h1>")
+	assert.Contains(t, gpupool("view", snapshot, "-o", "-", "--gpu", "2").out, "<h1>two_gpus (GPU 2)</h1>")
+
+	path := saved(t, "run.csv", tiny)
+	t.Chdir(t.TempDir())
+	assert.Contains(t, gpupool("view", path).out, "Wrote run.html")
+	assert.FileExists(t, "run.html")
+}
+
+func TestLeftoverVariableDoesNotOverwriteTheTrace(t *testing.T) {
+	path := saved(t, "run.csv", twoBlocks)
+	t.Setenv("GPUPOOL_TRACE", path)
+	assert.Equal(t, 3, objects[replayReport](t, replay(path, "--json"))[0].Events)
+	files, err := os.ReadDir(filepath.Dir(path))
+	require.NoError(t, err)
+	assert.Len(t, files, 1)
+}
+
 func TestTraceCutShortSaysSo(t *testing.T) {
 	o := replay(saved(t, "crash.csv", "# gpupool trace 1\n"+tiny+"alloc,2,4"))
 	assert.Zero(t, o.status)
@@ -125,6 +162,9 @@ func TestBadInputExitsWithTwoAndNamesTheCause(t *testing.T) {
 		`"9EiB" is not a size`:       replay(good, "--limit", "9EiB"),
 		"can't be used together":     replay(good, "--limit", "1GiB", "--fit"),
 		`expected "<trace> ..."`:     replay(),
+		"would overwrite the trace":  gpupool("view", good, "-o", good),
+		"--gpu is for PyTorch":       gpupool("view", good, "--gpu", "0"),
+		"nothing on GPU 1":           gpupool("view", snapshot, "--gpu", "1"),
 		"unexpected argument replya": gpupool("replya"),
 	} {
 		assert.Equal(t, 2, o.status, want)

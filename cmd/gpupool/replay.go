@@ -13,7 +13,7 @@ import (
 var errDoesNotFit = errors.New("does not fit")
 
 type replayCommand struct {
-	Traces   []string `arg:"" name:"trace" help:"CSV with the columns op, id, bytes and stream, or an RMM log; plain or gzipped."`
+	Traces   []string `arg:"" name:"trace" help:"Traces, RMM logs or PyTorch memory snapshots; plain or gzipped."`
 	Device   string   `default:"auto" help:"auto, host, cuda or cuda:N."`
 	Limit    size     `xor:"limit" placeholder:"SIZE" help:"The most that the pool may reserve, such as 8GiB."`
 	Fit      bool     `xor:"limit" help:"Find the smallest limit under which each trace completes."`
@@ -31,13 +31,19 @@ func (cmd *replayCommand) Run(c console) error {
 	var reports []replayReport
 	var misfits []error
 	for _, path := range cmd.Traces {
-		report, err := cmd.replay(path, device, c)
-		if errors.Is(err, errDoesNotFit) {
-			misfits = append(misfits, err)
-		} else if err != nil {
+		inputs, err := load(path, c)
+		if err != nil {
 			return err
 		}
-		reports = append(reports, report)
+		for _, in := range inputs {
+			report, err := cmd.replay(in, device, c)
+			if errors.Is(err, errDoesNotFit) {
+				misfits = append(misfits, err)
+			} else if err != nil {
+				return err
+			}
+			reports = append(reports, report)
+		}
 	}
 	if cmd.JSON {
 		err = printJSON(c.out, reports)
@@ -47,19 +53,16 @@ func (cmd *replayCommand) Run(c console) error {
 	return cmp.Or(err, errors.Join(misfits...))
 }
 
-func (cmd *replayCommand) replay(path string, device core.DeviceInfo, c console) (replayReport, error) {
-	t, err := trace.ReadFile(path)
-	if err != nil {
-		return replayReport{}, err
-	}
-	if t.CutShort {
-		fmt.Fprintf(c.remarks, "gpupool: %s is cut short; replaying up to line %d\n", path, t.Events[len(t.Events)-1].Line)
-	}
+func (cmd *replayCommand) replay(in input, device core.DeviceInfo, c console) (_ replayReport, err error) {
+	t, path := in.Trace, in.path
 	report := replayReport{
 		Trace: path, Device: device.Device, Events: len(t.Events), Streams: t.Streams, CutShort: t.CutShort,
-		LimitBytes: int(cmd.Limit), PeakLiveBytes: t.PeakLiveBytes,
+		LimitBytes: int(cmd.Limit), PeakLiveBytes: t.PeakLiveBytes, name: in.name,
 	}
-	meter := newProgress(c.remarks, report.name(), len(t.Events))
+	if s := t.Snapshot; s != nil {
+		report.Original = &originalReport{GPU: s.GPU, PeakReservedBytes: s.Reserved.Peak(), FailedRequests: s.FailedRequests}
+	}
+	meter := newProgress(c.remarks, in.name, len(t.Events))
 	defer meter.erase()
 	options := trace.Options{Verify: cmd.Verify, RunAhead: cmd.RunAhead, Progress: meter.show}
 
@@ -80,8 +83,6 @@ func (cmd *replayCommand) replay(path string, device core.DeviceInfo, c console)
 	}
 	report.Fits = true
 	report.PeakReservedBytes, report.PageMoves, report.MarksChecked = result.PeakReservedBytes, result.PageMoves, result.Marks
-	if t.PeakLiveBytes > 0 {
-		report.Ratio = float64(result.PeakReservedBytes) / float64(t.PeakLiveBytes)
-	}
+	report.Ratio = report.overLive(result.PeakReservedBytes)
 	return report, nil
 }

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"path/filepath"
+	"slices"
 	"strconv"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/gpupool/gpupool/core"
@@ -29,10 +28,24 @@ type replayReport struct {
 	MarksChecked      int     `json:"marks_checked"`
 	Seconds           float64 `json:"seconds"`
 	Error             string  `json:"error,omitempty"`
+
+	Original *originalReport `json:"pytorch,omitempty"`
+	name     string
 }
 
-func (r replayReport) name() string {
-	return strings.TrimSuffix(strings.TrimSuffix(filepath.Base(r.Trace), ".gz"), ".csv")
+// originalReport is what a snapshot says of PyTorch's own allocator.
+type originalReport struct {
+	GPU               int `json:"gpu"`
+	PeakReservedBytes int `json:"peak_reserved_bytes"`
+	FailedRequests    int `json:"failed_requests"`
+}
+
+// overLive is 0 if nothing was ever live.
+func (r replayReport) overLive(bytes int) float64 {
+	if r.PeakLiveBytes == 0 {
+		return 0
+	}
+	return float64(bytes) / float64(r.PeakLiveBytes)
 }
 
 // meanRatio is the geometric mean of the ratios. It is 0 if a trace has none.
@@ -61,25 +74,32 @@ func newTable(w io.Writer) *tabwriter.Writer {
 
 func (cmd *replayCommand) printTable(w io.Writer, device core.DeviceInfo, reports []replayReport) error {
 	table := newTable(w)
-	row := func(cells, marks, limit string) {
+	anyOriginal := slices.ContainsFunc(reports, func(r replayReport) bool { return r.Original != nil })
+	row := func(cells, marks, limit, original string) {
 		if cmd.Verify {
 			cells += "\t" + marks
 		}
 		if cmd.Fit {
 			cells += "\t" + limit
 		}
+		if anyOriginal {
+			cells += "\t" + original
+		}
 		fmt.Fprintln(table, cells)
 	}
 	fmt.Fprintf(table, "Replayed on %s (%s)\n", device.Device, device.Name)
-	row("trace\tevents\tpeak live\tpeak reserved\treserved/live\tpage moves", "marks checked", "smallest limit")
+	row("trace\tevents\tpeak live\tpeak reserved\treserved/live\tpage moves", "marks checked", "smallest limit", "PyTorch reserved")
 	for _, r := range reports {
-		known := fmt.Sprintf("%s\t%d\t%s\t", r.name(), r.Events, size(r.PeakLiveBytes))
+		known, original := fmt.Sprintf("%s\t%d\t%s\t", r.name, r.Events, size(r.PeakLiveBytes)), "-"
+		if o := r.Original; o != nil {
+			original = fmt.Sprintf("%s (%.3f)", size(o.PeakReservedBytes), r.overLive(o.PeakReservedBytes))
+		}
 		if !r.Fits {
-			row(known+"does not fit\t-\t-", "-", "-")
+			row(known+"does not fit\t-\t-", "-", "-", original)
 			continue
 		}
 		row(known+fmt.Sprintf("%s\t%.3f\t%d", size(r.PeakReservedBytes), r.Ratio, r.PageMoves),
-			strconv.Itoa(r.MarksChecked), size(r.LimitBytes).String())
+			strconv.Itoa(r.MarksChecked), size(r.LimitBytes).String(), original)
 	}
 	if mean := meanRatio(reports); len(reports) > 1 && mean > 0 {
 		fmt.Fprintf(table, "geometric mean\t\t\t\t%.3f\n", mean)

@@ -2,10 +2,10 @@ package main
 
 import (
 	"fmt"
-	"math"
-	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/gpupool/gpupool/core"
 )
 
 // size is a number of bytes that people read and write with a unit.
@@ -19,11 +19,10 @@ func (s size) String() string {
 }
 
 func (s *size) UnmarshalText(text []byte) error {
-	bytes, err := humanize.ParseBytes(string(text))
-	// humanize drops commas, and would read 1,5GiB as 15 GiB.
-	if err != nil || strings.Contains(string(text), ",") || bytes == 0 || bytes > math.MaxInt {
-		return fmt.Errorf("%q is not a size above 0 and below 8EiB, such as 8GiB, 1.5GB or 1048576", text)
+	bytes, err := core.ParseSize(string(text))
+	if err == nil && bytes == 0 {
+		return fmt.Errorf("%q is not a size above 0", text)
 	}
 	*s = size(bytes)
-	return nil
+	return err
 }
