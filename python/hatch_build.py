@@ -23,5 +23,8 @@ class NativeParts(BuildHookInterface):
         )
         for path in library, module:
             build_data["force_include"][str(path)] = f"gpupool/{path.name}"
+        # The PyTorch adapter is compiled where it is used.
+        header = Path(self.root, "include/gpupool.h")
+        build_data["force_include"][str(header)] = "gpupool/_torch/gpupool.h"
         build_data["pure_python"] = False
         build_data["tag"] = "cp311-abi3-" + sysconfig.get_platform().replace("-", "_")

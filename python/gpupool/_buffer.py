@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 import gpupool
 
-from . import _api, _calls
+from . import _api, _calls, _dlpack, _exports
 from ._convert import Bytes, view_of
 from ._errors import InvalidArgumentError
 from ._layout import Layout, opaque
@@ -31,6 +31,8 @@ def to_ranges(ranges: Ranges) -> list[_api.Range]:
 class Buffer(_api.BufferBase):
     __doc__ = _api.BufferBase.__doc__
 
+    _lent: gpupool.CudaArray | None = None
+
     def _typed(self, layout: Layout) -> Buffer:
         self._layout = layout
         return self
@@ -39,6 +41,12 @@ class Buffer(_api.BufferBase):
     def _layout(self) -> Layout:
         info = self.info()
         return Layout(info.count, opaque(info.element_bytes))
+
+    @functools.cached_property
+    def _place(self) -> _exports.Place:
+        info = self.info()
+        assert info.pool
+        return _exports.Place(info.pool, info.memory == "pinned")
 
     @property
     def dtype(self) -> Any:
@@ -111,15 +119,64 @@ class Buffer(_api.BufferBase):
         parts = zip(self._partition(spans), spans, strict=True)
         return [part._typed(Layout(span.count, dtype)) for part, span in parts]
 
+    def write(self, stream: gpupool.Stream) -> gpupool.Guard:
+        guard = gpupool.Guard._adopt(_calls.buffer_write(self, stream), (self, stream))
+        guard._writable = True
+        return guard
+
     def read_blocking(self) -> gpupool.Guard:
         return super().read_blocking()._typed(self._layout, writable=False)
 
     def write_blocking(self) -> gpupool.Guard:
         return super().write_blocking()._typed(self._layout, writable=True)
 
+    def into_read(self, stream: gpupool.Stream) -> gpupool.Guard:
+        _ = self._layout, self._place  # an export needs these, and could not ask afterwards
+        return super().into_read(stream)
+
     def into_read_blocking(self) -> gpupool.Guard:
-        layout = self._layout
+        layout, _ = self._layout, self._place
         return super().into_read_blocking()._typed(layout, writable=False)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: _dlpack.Device | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Lends the memory to `from_dlpack`, under a write guard that the array holds.
+
+        The guard is on the consumer's stream. For memory that the host reads, the call waits.
+        """
+        device = self.__dlpack_device__()
+        _exports.check_request(self._layout, device, stream, dl_device, copy)
+        if device[0] == _dlpack.CPU or stream in (_exports.NO_STREAM, _exports.PER_THREAD_STREAM):
+            guard = self.write_blocking()
+        else:
+            guard = self.write(self._place.pool.wrap_stream(stream or _exports.LEGACY_STREAM))
+        with guard:
+            return _exports.capsule(guard, stream, max_version)
+
+    def __dlpack_device__(self) -> _dlpack.Device:
+        return self._place.device(blocking=True)
+
+    def cuda_array(self) -> gpupool.CudaArray:
+        """Lends the memory through `__cuda_array_interface__`, until the result is dropped.
+
+        That is a write, and the call waits, since the consumer's stream is not known.
+        """
+        self._place.require_cuda()
+        with self.write_blocking() as guard:
+            return guard.cuda_array()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """That of a `cuda_array` which lasts as long as this object, closed or not."""
+        self.info()  # raises if the buffer has ended
+        self._lent = self._lent or self.cuda_array()
+        return self._lent.__cuda_array_interface__
 
     def _count_from(self, offset: int, count: int | None) -> int:
         left = self._layout.count - offset
@@ -149,6 +206,7 @@ class Partitioned(_api.PartitionedBase):
     __doc__ = f"{_api.PartitionedBase.__doc__}\n\nIt is a sequence of its parts."
 
     _layout: Layout
+    _place: _exports.Place
 
     def part(self, index: int) -> Buffer:
         part = super().part(index)
@@ -159,6 +217,9 @@ class Partitioned(_api.PartitionedBase):
 
     def __getitem__(self, index: int) -> Buffer:
         return self.part(range(self.count)[index])
+
+    def write(self, stream: gpupool.Stream) -> gpupool.Guard:
+        return super().write(stream)._typed(self._layout, writable=True)
 
     def read_blocking(self) -> gpupool.Guard:
         return super().read_blocking()._typed(self._layout, writable=False)

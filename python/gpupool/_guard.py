@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import gpupool
 
-from . import _api
+from . import _api, _dlpack, _exports
 from ._layout import Layout, dtype_of
 from ._views import HostViews
 
@@ -28,6 +30,7 @@ class Guard(_api.GuardBase):
     _layout: Layout | None = None
     _writable = False
     _views: HostViews | None = None
+    _lent: gpupool.CudaArray | None = None
 
     def _typed(self, layout: Layout | None, writable: bool) -> Guard:
         self._layout, self._writable = layout, writable
@@ -43,6 +46,49 @@ class Guard(_api.GuardBase):
         layout = self._layout or Layout(self.nbytes, dtype_of("uint8"))
         self._views = self._views or HostViews()
         return self._views.open(self, self.host_ptr, layout, self._writable)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: _dlpack.Device | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Lends the memory to `from_dlpack`. It stays guarded until that array is dropped too."""
+        array = self._description()
+        _exports.check_request(array.layout, array.device, stream, dl_device, copy)
+        return _exports.capsule(self, stream, max_version)
+
+    def __dlpack_device__(self) -> _dlpack.Device:
+        return self._description().device
+
+    def cuda_array(self) -> gpupool.CudaArray:
+        """Lends the memory through `__cuda_array_interface__`, until the result is dropped."""
+        return _exports.CudaArray(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """That of a `cuda_array` which lasts as long as this object, released or not."""
+        self._source()
+        self._lent = self._lent or self.cuda_array()
+        return self._lent.__cuda_array_interface__
+
+    def _source(self) -> gpupool.Buffer | gpupool.Partitioned:
+        _ = self.ptr  # raises if the guard has ended
+        source = self._parents[0]
+        if not isinstance(source, gpupool.Buffer | gpupool.Partitioned):
+            raise BufferError("a guard from Stream.guard is no one array: guard the buffer itself")
+        return source
+
+    def _stream(self) -> gpupool.Stream | None:
+        last = self._parents[-1]
+        return last if isinstance(last, gpupool.Stream) else None
+
+    def _description(self) -> _dlpack.Description:
+        source = self._source()
+        device = source._place.device(blocking=self._stream() is None)
+        return _dlpack.Description(self.ptr, source._layout, device, self._writable)
 
     def release(self) -> None:
         if self._views:

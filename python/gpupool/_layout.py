@@ -24,6 +24,8 @@ class DType(NamedTuple):
         if isinstance(value, bytes | bytearray):
             return bytes(value)
         try:
+            if self is _NAMED["bfloat16"]:
+                return _bfloat16(value)
             if not self.code:
                 return bytes(_numpy().array(value, self.name).tobytes())
             if self.code[0] == "2":
@@ -32,6 +34,14 @@ class DType(NamedTuple):
         except (struct.error, OverflowError):
             raise InvalidArgumentError(f"{value!r} does not fit in a {self.name}") from None
 
+    @property
+    def typestr(self) -> str:
+        """The name in NumPy's array interface."""
+        if not isinstance(self.name, str):
+            return str(self.name.str)
+        kinds = {"bool": "b", "int": "i", "uint": "u", "float": "f", "complex": "c"}
+        return f"<{kinds.get(self.name.rstrip('0123456789'), 'V')}{self.itemsize}"
+
     def accepts(self, view: memoryview) -> bool:
         """Reports whether copying to or from view keeps values. Plain bytes go with anything."""
         if view.format == self.code or view.itemsize == 1 or self.itemsize == 1:
@@ -39,6 +49,12 @@ class DType(NamedTuple):
         if view.itemsize != self.itemsize:
             return False
         return not self.code or _family(view.format.lstrip("@=<")) == _family(self.code)
+
+
+def _bfloat16(value: float) -> bytes:
+    """Keeps the upper half of a float32, rounding to even."""
+    (bits,) = struct.unpack("=I", struct.pack("=f", value))
+    return struct.pack("=H", (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
 
 
 def _family(code: str) -> str:
@@ -56,6 +72,7 @@ _CODES = {
     "uint32": "I",
     "uint64": "Q",
     "float16": "e",
+    "bfloat16": "H",  # the host sees its bits
     "float32": "f",
     "float64": "d",
     "complex64": "2f",
@@ -111,6 +128,8 @@ class Layout:
         if self.count and self.dtype.code not in ("", "e", "2f", "2d"):
             code: Any = self.dtype.code
             return raw.cast(code, self.shape)
+        if self.dtype is _NAMED["bfloat16"]:
+            return raw
         try:
             return memoryview(_numpy().frombuffer(raw, self.dtype.name).reshape(self.shape))
         except ImportError:

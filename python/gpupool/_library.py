@@ -25,6 +25,20 @@ class LibraryError(Error, OSError):
     """libgpupool.so is missing, or does not match this package."""
 
 
+def _path() -> str:
+    return os.environ.get("GPUPOOL_LIBRARY") or str(Path(__file__).with_name("libgpupool.so"))
+
+
+def find() -> str:
+    """Returns the library's path without loading it, for those that will load it later."""
+    path = _path()
+    if os.sep not in path:  # the dynamic loader searches for it
+        return path
+    if not os.path.isfile(path):
+        raise LibraryError(f"Cannot find the gpupool library at {path}. {_REMEDY}")
+    return os.path.abspath(path)
+
+
 class Library:
     """The C library. Its arguments must be ctypes values, which carry their own types."""
 
@@ -36,12 +50,12 @@ class Library:
         self._dll: ct.CDLL | None = None
 
     def call(self, symbol: str, *args: object) -> None:
-        if status := self._function(symbol)(*args):
+        if status := self.function(symbol)(*args):
             raise self.error(status)
 
     def call_or_collect(self, symbol: str, *args: object) -> None:
         """Tries once more on running out of memory, in case garbage was holding it."""
-        status = self._function(symbol)(*args)
+        status = self.function(symbol)(*args)
         if status == OUT_OF_MEMORY:
             gc.collect()
             self.call(symbol, *args)
@@ -49,17 +63,17 @@ class Library:
             raise self.error(status)
 
     def call_void(self, symbol: str, *args: object) -> None:
-        self._function(symbol)(*args)
+        self.function(symbol)(*args)
 
     def error(self, status: int) -> Error:
-        return from_status(status, self._function("gpupool_last_error")().decode(errors="replace"))
+        return from_status(status, self.function("gpupool_last_error")().decode(errors="replace"))
 
     def take_string(self, address: int | None) -> str:
         text = ct.string_at(address or 0).decode(errors="replace")
         self.call_void("gpupool_string_free", ct.c_void_p(address))
         return text
 
-    def _function(self, symbol: str) -> Any:
+    def function(self, symbol: str) -> Any:
         dll = self._dll or self._load()
         try:
             return getattr(dll, symbol)
@@ -80,7 +94,7 @@ class Library:
             return self._dll
 
     def _open(self) -> ct.CDLL:
-        path = os.environ.get("GPUPOOL_LIBRARY") or str(Path(__file__).with_name("libgpupool.so"))
+        path = _path()
         try:
             dll = ct.CDLL(path)
             version = dll.gpupool_abi_version()

@@ -1,11 +1,12 @@
 """The pool."""
 
-from typing import Protocol, SupportsIndex
+from typing import Any, Protocol, SupportsIndex
 
-from . import _api
+from . import _api, _dlpack, _imports
 from ._buffer import Buffer, Partitioned, Ranges, to_ranges
 from ._convert import Bytes
 from ._errors import InvalidArgumentError
+from ._exports import Place
 from ._layout import Layout, Shape, dtype_of
 from ._stream import Stream
 
@@ -51,26 +52,38 @@ class Pool(_api.PoolBase):
         whole = self._alloc_partitioned(
             layout.count, layout.dtype.itemsize, to_ranges(ranges), stream, memory, label
         )
-        whole._layout = layout
+        whole._layout, whole._place = layout, Place(self, memory == "pinned")
         return whole
 
     def wrap(
         self,
-        ptr: int,
-        shape: Shape,
-        dtype: object = "uint8",
+        source: object,
+        shape: Shape | None = None,
+        dtype: object = None,
         stream: Stream | None = None,
         *,
         owner: object = None,
-        memory: _api.Memory | str = "device",
+        memory: _api.Memory | str | None = None,
         label: str = "",
     ) -> Buffer:
         """Puts memory that another library owns under guards.
 
-        Work already queued on stream counts as its last write. owner is kept alive until the buffer
-        has ended and all work on it has finished.
+        source is a C-contiguous array with `__dlpack__` or `__cuda_array_interface__`, or else an
+        address with a shape, a dtype and a memory as for `alloc`. Work already queued on stream, or
+        by the array's library, counts as the last write. The array and owner are kept alive until
+        the buffer has ended and all work on it has finished.
         """
-        layout = Layout(shape, dtype_of(dtype))
+        ptr: Any
+        if shape is None:
+            if dtype is not None or memory is not None:
+                raise TypeError("an address needs a shape, and an array has its dtype and memory")
+            array, stream, holder = _imports.take(self, source, stream)
+            ptr, layout, owner = array.ptr, array.layout, (owner, holder)
+            memory = "pinned" if array.device[0] == _dlpack.CUDA_HOST else "device"
+        elif _imports.is_array(source):
+            raise TypeError("an array has its own shape: pass the stream by name")
+        else:
+            ptr, layout = source, Layout(shape, dtype_of("uint8" if dtype is None else dtype))
         keep = None if owner is None else lambda _error: owner
         buffer = self._wrap(ptr, layout.count, layout.dtype.itemsize, stream, memory, label, keep)
         return buffer._typed(layout)

@@ -1,0 +1,116 @@
+import copy
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+COUNT = 1 << 22
+
+
+def span(tensor):
+    return tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
+
+
+def overlap(a, b):
+    return a[0] < b[1] and b[0] < a[1]
+
+
+def new_raw_stream():
+    handle = ctypes.c_void_p()
+    assert ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(handle), 1) == 0
+    return handle.value
+
+
+def test_record_stream_keeps_memory_from_its_next_owner(torch, stalls):
+    side, out = torch.cuda.Stream(), torch.empty(COUNT, device="cuda")
+    for stall in stalls:
+        x = torch.full_like(out, 1)
+        side.wait_stream(torch.cuda.current_stream())
+        with stall(side.cuda_stream) as stalled:
+            with torch.cuda.stream(side):
+                out.copy_(x)
+            x.record_stream(side)
+            freed = span(x)
+            del x
+            others = [torch.full_like(out, 2) for _ in range(4)]
+            assert not (stalled and any(overlap(freed, span(other)) for other in others))
+        side.synchronize()
+        assert (out == 1).all()
+
+
+def test_record_stream_takes_memory_that_is_not_the_pools(torch, pool):
+    side = torch.cuda.Stream()
+    for tensor in torch.empty(0, device="cuda"), torch.from_dlpack(pool.alloc(16)):
+        tensor.record_stream(side)
+    del tensor
+    assert pool.stats().live_bytes == 0
+
+
+def test_a_side_stream_reuses_its_memory_and_no_other_does(torch, stalls):
+    side = torch.cuda.Stream()
+    for stall in stalls:
+        with stall(side.cuda_stream) as stalled:
+            with torch.cuda.stream(side):
+                freed = {span(torch.ones(COUNT, device="cuda")) for _ in range(50)}
+            other = torch.zeros(COUNT, device="cuda")
+            assert len(freed) < 10
+            assert not (stalled and any(overlap(each, span(other)) for each in freed))
+        side.synchronize()
+        assert (other == 0).all()
+
+
+def test_tensors_outlive_an_external_stream_whose_handle_is_reused(torch, stalls, pool):
+    torch.zeros(1, device="cuda")
+    for stall in stalls:
+        old = new_raw_stream()
+        with stall(old) as stalled:
+            with torch.cuda.stream(torch.cuda.ExternalStream(old)):
+                freed = {span(torch.ones(COUNT, device="cuda")) for _ in range(50)}
+                assert len(freed) < 10
+                kept = [torch.ones(COUNT, device="cuda") for _ in range(2)]
+            freed.update(map(span, kept))
+            assert ctypes.CDLL("libcuda.so.1").cuStreamDestroy_v2(ctypes.c_void_p(old)) == 0
+            kept.pop()
+            with torch.cuda.stream(torch.cuda.ExternalStream(new_raw_stream())):
+                kept.pop()
+                others = [torch.zeros(COUNT, device="cuda") for _ in range(4)]
+            assert not (stalled and any(overlap(a, span(b)) for a in freed for b in others))
+        torch.cuda.synchronize()
+        assert not torch.stack(others).any()
+    del others
+    torch.cuda.empty_cache()
+    assert pool.stats().reserved_bytes == 0
+
+
+def test_backward_passes_from_several_threads_and_streams(torch):
+    nn = torch.nn
+    model = nn.Sequential(nn.Linear(512, 2048), nn.Tanh(), nn.Linear(2048, 512)).cuda()
+    x = torch.randn(1024, 512, device="cuda")
+    torch.cuda.synchronize()
+
+    def gradient(stream):
+        with torch.cuda.stream(stream):
+            mine = copy.deepcopy(model)
+            for _ in range(20):
+                mine(x).square().mean().backward()
+            return mine[0].weight.grad.cpu()
+
+    expected = gradient(torch.cuda.current_stream())
+    with ThreadPoolExecutor(4) as threads:
+        for got in threads.map(gradient, [torch.cuda.Stream() for _ in range(4)]):
+            torch.testing.assert_close(got, expected)
+
+
+def test_pinned_copies_that_do_not_block(torch, stalls):
+    copier = torch.cuda.Stream()
+    sources = [torch.full((COUNT,), float(n)).pin_memory() for n in range(4)]
+    results = [torch.empty(COUNT).pin_memory() for _ in sources]
+    for factor, stall in enumerate(stalls, 2):
+        with stall(torch.cuda.current_stream().cuda_stream):
+            for source, result in zip(sources, results, strict=True):
+                with torch.cuda.stream(copier):
+                    x = source.cuda(non_blocking=True)
+                torch.cuda.current_stream().wait_stream(copier)
+                x.record_stream(torch.cuda.current_stream())
+                result.copy_(x * factor, non_blocking=True)
+                del x
+        torch.cuda.synchronize()
+        assert all((result == factor * n).all() for n, result in enumerate(results))

@@ -1,0 +1,89 @@
+"""`python -m gpupool run`, with a CuPy of a few lines so that it needs no GPU."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+_CUPY = """
+import sys, types
+for name in "cupy.cuda", "cupy.cuda.runtime":
+    sys.modules[name] = cuda = sys.modules[__name__]
+MemoryPointer = UnownedMemory = get_current_stream = getDevice = allocator = None
+
+class MemoryPool:
+    def total_bytes(self):
+        return 0
+
+_default_memory_pool = MemoryPool()
+
+def get_default_memory_pool():
+    return _default_memory_pool
+
+def set_allocator(function):
+    global allocator
+    allocator = function.__module__.split(".")[0]
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "cupy.py").write_text(_CUPY)
+    paths = [str(tmp_path), *map(os.path.abspath, sys.path)]
+
+    def run(script, *arguments, options=(), target=("script.py",)):
+        (tmp_path / "script.py").write_text(textwrap.dedent(script))
+        return subprocess.run(
+            [sys.executable, *options, "-m", "gpupool", "run", *target, *arguments],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+            capture_output=True,
+            text=True,
+            timeout=45,
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("target", [["script.py"], ["-m", "script"]])
+def test_the_script_runs_as_under_plain_python(run, target):
+    script = """
+        import sys
+        print(__name__, sys.argv[1:], sys.flags.optimize, {"torch", "cupy"} & set(sys.modules))
+        sys.exit(3)
+    """
+    done = run(script, "-h", "a b", options=["-O"], target=target)
+    assert (done.returncode, done.stdout) == (3, "__main__ ['-h', 'a b'] 1 set()\n")
+
+
+def test_a_framework_gets_the_pool_on_import_in_children_too(run):
+    done = run("""
+        import multiprocessing, os
+
+        def report():
+            import cupy
+            loaded = "libgpupool" in open("/proc/self/maps").read()
+            print(cupy.allocator, os.environ["NUMBA_CUDA_MEMORY_MANAGER"], loaded, flush=True)
+
+        if __name__ == "__main__":
+            report()
+            multiprocessing.get_context("spawn").Process(target=report).start()
+    """)
+    assert done.stdout + done.stderr == "gpupool gpupool.numba False\n" * 2
+
+
+def test_a_script_may_also_install_it(run):
+    done = run("import gpupool; gpupool.cupy.install(); import cupy; print(cupy.allocator)")
+    assert done.stdout + done.stderr == "gpupool\n"
+
+
+def test_the_sites_own_customization_still_runs(run, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.customized = True")
+    assert run("import sys; print(sys.customized)").stdout == "True\n"
+
+
+def test_no_script_is_a_usage_error(run):
+    done = run("", target=[])
+    assert (done.returncode, done.stderr[:6]) == (2, "usage:")
