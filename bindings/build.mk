@@ -6,7 +6,7 @@ WITH_FAKE_GPU := bindings/with-fake-cuda.sh
 SHARED_C       = @mkdir -p $(@D) && $(CC) -std=gnu11 $(CFLAGS) $(WARNINGS) -pthread -I$(SHARED) -o $@ $(filter %.c,$^) $(LINK_LIBRARY) -ldl
 
 RUNNERS          := $(SHARED)/scenarios-go $(SHARED)/scenarios-c
-PROCESS_PROGRAMS := $(SHARED)/exit-go $(SHARED)/exit-c $(SHARED)/threads-c
+PROCESS_PROGRAMS := $(SHARED)/exit-c $(SHARED)/threads-c
 
 TESTS += test-scenarios test-process test-abi test-fuzz test-reach
 KIT   += bindings/python bindings/process/exit.sh $(SCENARIOS) $(RUNNERS) $(PROCESS_PROGRAMS)
@@ -20,11 +20,9 @@ test-scenarios: $(RUNNERS) $(PYTHON_MODULE)
 	$(PYTHON_ENV) GPUPOOL_BINDING=native bindings/play.sh $(PYTHON) bindings/python/runner.py
 
 test-process: $(PROCESS_PROGRAMS) build/fake-cuda
-	bindings/process/exit.sh $(SHARED)/exit-go
 	bindings/process/exit.sh $(SHARED)/exit-c
 	$(SHARED)/threads-c
 	$(WITH_FAKE_GPU) $(SHARED)/threads-c
-	$(WITH_FAKE_GPU) $(GO) test -count=1 ./bindings/process/go
 
 test-abi:
 	$(GO) run ./bindings/abi include/gpupool.h bindings/abi/baseline.txt
@@ -52,13 +50,10 @@ reach-%: build/reach/libgpupool.so build/fake-cuda
 $(SHARED)/scenarios-go: FORCE
 	CGO_ENABLED=0 $(GO) build -ldflags='-s -w' -o $@ ./bindings/go
 
-$(SHARED)/exit-go: FORCE
-	CGO_ENABLED=0 $(GO) build -ldflags='-s -w' -o $@ ./bindings/process/go
-
 $(SHARED)/scenarios-c: $(wildcard bindings/c/*) $(LIBRARY)
 	$(SHARED_C)
 
-$(SHARED)/%-c: bindings/process/c/%.c $(LIBRARY)
+$(SHARED)/%-c: bindings/process/%.c $(LIBRARY)
 	$(SHARED_C)
 
 $(SHARED)/fuzz: $(wildcard bindings/fuzz/c/*) $(SHARED)/calls.h $(LIBRARY)

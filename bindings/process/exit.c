@@ -2,7 +2,7 @@
 // as a static destructor would.
 #include <unistd.h>
 
-#include "../../testdata/check.h"
+#include "../testdata/check.h"
 
 static gpupool_buffer buffers[20];
 static gpupool_guard guard;

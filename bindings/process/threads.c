@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "../../testdata/check.h"
+#include "../testdata/check.h"
 
 enum { WAVES = 4, THREADS = 8, ROUNDS = 50 };
 
