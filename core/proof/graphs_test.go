@@ -49,6 +49,10 @@ func (w *workload) beginCapture() {
 	if s == nil || s.device.user == nil || s.raw == driver.Legacy || w.capture != nil || len(w.graphs) >= mostGraphs {
 		return
 	}
+	w.captureOn(s)
+}
+
+func (w *workload) captureOn(s *stream) {
 	w.must(s.device.user.BeginCapture(s.raw))
 	w.capture = &capture{graph: &graph{device: s.device, addrs: map[*buffer]uint64{}}}
 	w.enlist(s)
@@ -56,6 +60,9 @@ func (w *workload) beginCapture() {
 
 func (w *workload) enlist(s *stream) {
 	w.logf("    %v captures", s)
+	if raw, err := s.handle.Handle(); err != nil || driver.Stream(raw) != s.raw {
+		w.failf("the handle of %v is %#x (%v)", s, raw, err)
+	}
 	s.capturing = true
 	w.capture.streams = append(w.capture.streams, s)
 	for _, g := range w.guards {

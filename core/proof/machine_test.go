@@ -17,7 +17,7 @@ import (
 // A device is a pool, with the means to use its memory behind its back.
 type device struct {
 	pool  core.Pool
-	watch *closeWatch
+	watch *poolWatch
 	// tight says that the pool may run out of memory.
 	tight   bool
 	kernels []core.Kernel
@@ -41,19 +41,26 @@ type device struct {
 // patience is how long a test waits for what is sure to happen soon.
 const patience = 30 * time.Second
 
-// A closeWatch tells when a pool has let go of its device.
-type closeWatch struct {
+// A poolWatch tells which stream a pool made last, and when it has let go of its device.
+type poolWatch struct {
 	driver.Device
+	newest atomic.Uintptr
 	closed atomic.Bool
 }
 
-func (c *closeWatch) Close() error {
-	defer c.closed.Store(true)
-	return c.Device.Close()
+func (p *poolWatch) CreateStream() (driver.Stream, error) {
+	s, err := p.Device.CreateStream()
+	p.newest.Store(uintptr(s))
+	return s, err
+}
+
+func (p *poolWatch) Close() error {
+	defer p.closed.Store(true)
+	return p.Device.Close()
 }
 
 func (d *device) openPool(pools driver.Device, options core.PoolOptions) (err error) {
-	d.watch, d.kernels, d.spare = &closeWatch{Device: pools}, nil, 0
+	d.watch, d.kernels, d.spare = &poolWatch{Device: pools}, nil, 0
 	d.pool, err = core.OpenDriver(d.watch, options)
 	return err
 }

@@ -63,11 +63,10 @@ func (w *workload) addStream(s stream) *stream {
 	return &s
 }
 
+// addOwnStream does not ask for the stream's handle, since that takes it off the pool's fastest paths.
 func (w *workload) addOwnStream(d *device) {
 	if handle, err := d.pool.NewStream(); w.ok(err) {
-		raw, err := handle.Handle()
-		w.must(err)
-		w.addStream(stream{device: d, handle: handle, raw: driver.Stream(raw), lasting: true})
+		w.addStream(stream{device: d, handle: handle, raw: driver.Stream(d.watch.newest.Load()), lasting: true})
 	}
 }
 

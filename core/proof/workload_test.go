@@ -44,7 +44,10 @@ type failure struct {
 	journal []string
 }
 
-func (f failure) String() string { return fmt.Sprintf("%s\n%v", strings.Join(f.journal, "\n"), f.err) }
+// String ends with the words that ci/mutants.py looks for.
+func (f failure) String() string {
+	return fmt.Sprintf("%s\nbroken guarantee: %v", strings.Join(f.journal, "\n"), f.err)
+}
 
 // A workload is a correct program over the whole API, and its model of what the pools hold.
 type workload struct {

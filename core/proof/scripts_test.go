@@ -1,0 +1,187 @@
+package proof
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpupool/gpupool/core"
+	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/driver/sim"
+)
+
+const mebibyte = 1 << 20
+
+// scripts are programs that once showed a fault, or that chance is slow to find. Each has two own
+// streams to start with, and ends in a Trim, which unmaps whatever the pool takes to be idle.
+var scripts = []struct {
+	name  string
+	limit int
+	run   func(w *workload, first, second *stream)
+}{
+	{"a block outlives its lasting stream", 0, func(w *workload, _, second *stream) {
+		s := w.foreignStream(true)
+		b := w.paintedBlock(s, 8*mebibyte)
+		w.endStream(s)
+		w.free(b, second)
+	}},
+	{"a request fails after it has moved some pages", 16 * mebibyte, func(w *workload, first, second *stream) {
+		old := w.paintedBlock(first, 6*mebibyte)
+		w.paintedBlock(first, 5*mebibyte)
+		w.free(old, first)
+		w.failOnce("CreatePage", func() error { return errorOf(first.device.pool.AllocRaw(10*mebibyte, first.handle)) })
+		w.must(first.device.pool.Check())
+		w.paintedBlock(second, 10*mebibyte)
+	}},
+	{"an unused block is freed on another stream", 0, func(w *workload, _, second *stream) {
+		s := w.foreignStream(false)
+		w.free(w.paintedBlock(s, 8*mebibyte), s)
+		w.free(w.unusedBlock(s, 8*mebibyte), second)
+	}},
+	{"a block is freed in a capture that is never launched", 0, func(w *workload, _, _ *stream) {
+		s := w.foreignStream(false)
+		b := w.paintedBlock(s, 8*mebibyte)
+		w.captureOn(s)
+		w.free(b, s)
+		w.endCapture()
+		w.destroyGraph()
+		w.sim.Drain()
+	}},
+	{"a graph outlives its buffer in an arena", 0, func(w *workload, first, second *stream) {
+		a, g := w.graphInArena(first)
+		for range 4 {
+			w.releaseHere(w.guardOne(second, use{w.member(a, 1024), true}))
+		}
+		w.must(a.handle.Defrag(second.handle))
+		w.must(g.Launch(first.raw))
+	}},
+	{"a graph outlives its arena", 0, func(w *workload, first, _ *stream) {
+		a, g := w.graphInArena(first)
+		w.endArena(a)
+		w.trim()
+		w.must(g.Launch(first.raw))
+	}},
+	{"a stream has work on none of the pool's memory", 0, func(w *workload, first, _ *stream) {
+		w.must(first.handle.Enqueue(func() {}))
+		queued := w.moment(first)
+		if w.closePools(); !queued.Known() {
+			w.failf("Close did not wait for %v", first)
+		}
+	}},
+	{"the driver shuts down under a notice", 0, func(w *workload, first, _ *stream) {
+		w.paintedBlock(first, mebibyte)
+		fence, err := first.handle.Fence()
+		w.must(err)
+		w.inject(func(string) error { return driver.ErrShutdown })
+		w.broken.Store(true)
+		notices := make(chan error, 1)
+		w.must(fence.Notify(func(err error) { notices <- err }))
+		if w.awaitNotice(notices) {
+			w.failf("the notice says that the fence has passed")
+		}
+	}},
+}
+
+func TestScripts(t *testing.T) {
+	for _, script := range scripts {
+		t.Run(script.name, func(t *testing.T) {
+			w := simulate(func(f failure) { t.Fatal(f) }, setup{
+				sim.Config{Devices: 1, Lazy: true, IdlePolls: 30}, core.PoolOptions{Limit: script.limit},
+			})
+			defer w.sim.Close()
+			script.run(w, w.streams[0], w.streams[1])
+			if w.devices[0].watch.closed.Load() {
+				return
+			}
+			w.trim()
+			w.verify()
+			if w.broken.Load() {
+				w.finishBroken(driver.ErrShutdown)
+			} else {
+				w.must(w.devices[0].pool.Check())
+				w.finish()
+			}
+		})
+	}
+}
+
+// A failure can be shrunk and replayed only if the same steps make the same calls.
+func TestProgramsRepeat(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	calls := func(seed uint64) (methods []string) {
+		w := simulate(func(f failure) { t.Fatal(f) }, randomSetup(seed))
+		defer w.sim.Close()
+		w.sim.Intercept(func(method string) error {
+			methods = append(methods, method)
+			return nil
+		})
+		for i := range uint64(500) {
+			w.step(i)
+		}
+		w.sim.Intercept(nil)
+		w.finish()
+		return methods
+	}
+	for seed := range uint64(8) {
+		require.True(t, slices.Equal(calls(seed), calls(seed)), "seed %d", seed)
+	}
+}
+
+func (w *workload) foreignStream(lasting bool) *stream {
+	w.addForeignStream(w.devices[0], lasting)
+	return w.streams[len(w.streams)-1]
+}
+
+func (w *workload) unusedBlock(s *stream, bytes int) *block {
+	ptr, err := s.device.pool.AllocRaw(bytes, s.handle)
+	w.must(err)
+	b := &block{memory: memory{words: bytes / wordBytes}, device: s.device, ptr: ptr, origin: s, owner: s}
+	w.blocks = append(w.blocks, b)
+	return b
+}
+
+func (w *workload) paintedBlock(s *stream, bytes int) *block {
+	b := w.unusedBlock(s, bytes)
+	w.exercise(s, uint64(b.ptr), &b.memory, true)
+	return b
+}
+
+func (w *workload) member(a *arena, words int) *buffer {
+	handle, err := a.handle.Alloc(words, wordBytes, core.AccessReadWrite)
+	w.must(err)
+	return w.addBuffer(handle, memory{words: words}, &allocation{device: a.device, arena: a, vague: true})
+}
+
+// graphInArena captures a write to an arena's buffer, and closes the buffer.
+func (w *workload) graphInArena(s *stream) (*arena, *graph) {
+	a := &arena{device: s.device}
+	var err error
+	a.handle, err = s.device.pool.Arena(8*mebibyte, core.ArenaOptions{})
+	w.must(err)
+	w.arenas = append(w.arenas, a)
+	b := w.member(a, 1024)
+	w.captureOn(s)
+	w.captureUse(use{b, true})
+	w.endCapture()
+	w.endBuffer(b)
+	return a, w.graphs[0]
+}
+
+// failOnce makes a call that must meet, and report, a failure of the next call of a driver's method.
+func (w *workload) failOnce(method string, call func() error) {
+	failed := false
+	w.inject(func(called string) error {
+		if failed || called != method {
+			return nil
+		}
+		failed = true
+		return sim.ErrInjected
+	})
+	if err := call(); !errors.Is(err, sim.ErrInjected) {
+		w.failf("a failure of %s gave %v", method, err)
+	}
+	w.inject(nil)
+}
