@@ -21,8 +21,9 @@ type export struct {
 // Export extends the guard to an array on the device. Consumer is the CUstream that will use the
 // array, which is made to wait for the guard's; zero is none.
 //
-// Nothing tells which streams an array has been used on. So if the export outlives the release,
-// the buffer's next use follows all work in the context, by a context-wide event.
+// Nothing tells which streams an array has been used on. So unless the consumer is the guard's
+// own stream and the export ends before the release, the buffer's next use follows all work in the
+// context, by a context-wide event.
 //
 //gpupool:optional consumer
 //gpupool:parent g

@@ -23,21 +23,27 @@ func TestExportHoldsItsGuardUntilTheArrayIsDropped(t *testing.T) {
 	r.Zero(r.stats().LiveBytes)
 }
 
-func TestOnlyAnExportThatOutlivesItsGuardCoversEveryStream(t *testing.T) {
-	for name, outlives := range map[string]bool{"outlives": true, "ends first": false} {
+func TestAnExportCoversEveryStreamUnlessItStaysWithItsGuard(t *testing.T) {
+	for name, c := range map[string]struct{ outlives, named bool }{
+		"outlives": {true, true}, "ends first": {false, true}, "ends first, with no stream named": {false, false},
+	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			s, stranger := r.stream(), must(r.secondPool().NewStream())(r)
 			b := r.filled(kib, 1, s)
 			g := must(b.Read(s))(r)
-			export := must(g.Export(0))(r)
+			var consumer uintptr
+			if c.named {
+				consumer = must(s.Handle())(r)
+			}
+			export := must(g.Export(consumer))(r)
 			r.stall(stranger)
-			if !outlives {
+			if !c.outlives {
 				r.NoError(export.Close())
 			}
 			r.NoError(errors.Join(g.Release(), export.Close()))
 			r.fill(b, 2, s)
-			r.isHeldIf(outlives, s)
+			r.isHeldIf(c.outlives || !c.named, s)
 		})
 	}
 }

@@ -929,8 +929,9 @@ gpupool_status gpupool_buffer_download(
 /* Extends the guard to an array on the device. Consumer is the CUstream that will use the array,
  * which is made to wait for the guard's; zero is none.
  *
- * Nothing tells which streams an array has been used on. So if the export outlives the release,
- * the buffer's next use follows all work in the context, by a context-wide event.
+ * Nothing tells which streams an array has been used on. So unless the consumer is the guard's
+ * own stream and the export ends before the release, the buffer's next use follows all work in
+ * the context, by a context-wide event.
  *
  * Does not block. The caller owns *out: end it with gpupool_export_close.
  */

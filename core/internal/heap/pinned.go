@@ -19,6 +19,9 @@ type Pinned struct {
 	memory driver.Memory
 	limbo  limbo
 
+	// growing keeps threads that run short together from each pinning a region.
+	growing sync.Mutex
+
 	mu          sync.Mutex
 	space       ranges.Space
 	free        ranges.Bins
@@ -40,7 +43,15 @@ func (p *Pinned) Alloc(size uint64) (Block, error) {
 	if r != nil {
 		return Block{span: r}, nil
 	}
+	return p.grow(size)
+}
 
+func (p *Pinned) grow(size uint64) (Block, error) {
+	p.growing.Lock()
+	defer p.growing.Unlock()
+	if r := p.reuse(size); r != nil {
+		return Block{span: r}, nil
+	}
 	held, _ := p.Usage()
 	region := ranges.AlignUp(max(size, min(max(held/regionShare, minRegion), maxRegion)), regionStep)
 	addr, err := p.memory.AllocPinned(region)
@@ -57,7 +68,7 @@ func (p *Pinned) Alloc(size uint64) (Block, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.admit(addr, region)
-	r = p.space.Carve(p.space.Free(&p.free, p.space.Add(addr, region)), addr, size)
+	r := p.space.Carve(p.space.Free(&p.free, p.space.Add(addr, region)), addr, size)
 	return Block{span: r}, nil
 }
 

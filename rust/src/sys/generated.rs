@@ -841,8 +841,9 @@ pub struct Library {
     /// Extends the guard to an array on the device. Consumer is the CUstream that will use the
     /// array, which is made to wait for the guard's; zero is none.
     ///
-    /// Nothing tells which streams an array has been used on. So if the export outlives the
-    /// release, the buffer's next use follows all work in the context, by a context-wide event.
+    /// Nothing tells which streams an array has been used on. So unless the consumer is the guard's
+    /// own stream and the export ends before the release, the buffer's next use follows all work in
+    /// the context, by a context-wide event.
     pub gpupool_guard_export: unsafe extern "C" fn(
         guard: gpupool_guard,
         consumer: usize,
