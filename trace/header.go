@@ -28,15 +28,16 @@ type row [columnCount]string
 type format struct {
 	columns     row
 	alloc, free string
+	failure     string // empty if the format has no word for it
 	// ignores tells the rows that stand for no block. It may be nil.
 	ignores func(row) bool
 }
 
 var formats = []format{
 	{columns: row{"op", "id", "bytes", "stream", "label"}, alloc: "alloc", free: "free"},
-	// RMM's logging adaptor. Its failed and empty allocations all have the null pointer.
+	// RMM's logging adaptor. Its empty allocations have the null pointer.
 	{
-		columns: row{"action", "pointer", "size", "stream", "label"}, alloc: "allocate", free: "free",
+		columns: row{"action", "pointer", "size", "stream", "label"}, alloc: "allocate", free: "free", failure: "allocate failure",
 		ignores: func(r row) bool { return slices.Contains([]string{"(nil)", "0x0", "0"}, r[idColumn]) },
 	},
 }

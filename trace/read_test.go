@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/gpupool/gpupool/core"
 	"github.com/gpupool/gpupool/trace"
 )
 
@@ -100,7 +101,7 @@ func savedForms(t testing.TB) map[string]string {
 			"a,0,100.0,alloc,1\n#2,5,0,alloc,2\n,5,50,alloc,3\n,0,100,free,1\n,0,20,alloc,1\n",
 		"RMM log": "Thread,Time,Action,Pointer,Size,Stream\n" +
 			"9,10:00:00.01,allocate,0x7f00,100,0x0\n9,10:00:00.02,allocate,0x7f10,0,0x55\n" +
-			"9,10:00:00.03,allocate failure,(nil),999,0x55\n9,10:00:00.04,allocate,0x7f20,50,0x55\n" +
+			"9,10:00:00.03,allocate,(nil),0,0x55\n9,10:00:00.04,allocate,0x7f20,50,0x55\n" +
 			"9,10:00:00.05,free,0x7f00,100,0x0\n9,10:00:00.06,allocate,0x7f00,20,0x0\n",
 	}
 }
@@ -197,6 +198,7 @@ func TestRealRMMLog(t *testing.T) {
 	whole := read(t, string(log))
 	assert.Len(t, whole.Events, 120)
 	assert.Equal(t, 2, whole.Streams)
+	assert.Equal(t, 1, whole.FailedRequests)
 	assert.Equal(t, 451051430, whole.PeakLiveBytes)
 
 	for cut := bytes.LastIndexByte(log[:len(log)-1], '\n') + 2; cut <= bytes.LastIndexByte(log, ',')+1; cut++ {
@@ -264,4 +266,28 @@ func requireConsistentOrRefused(t *testing.T, file []byte) {
 		require.Len(t, parsed.Blocks, allocated)
 		require.Equal(t, peak, parsed.PeakLiveBytes)
 	}
+}
+
+func TestPoolsRecordingReadsWholeAndReplaysAlike(t *testing.T) {
+	original, err := trace.ReadFile(filepath.Join(recorded, "serve_four_streams.csv.gz"))
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "recording.csv")
+	pool, err := core.Open(testDevice, core.PoolOptions{})
+	require.NoError(t, err)
+	require.NoError(t, pool.StartRecording(path))
+	first, err := trace.Replay(pool, original[0], trace.Options{})
+	require.NoError(t, err)
+	require.NoError(t, pool.Close())
+
+	file, err := os.ReadFile(path)
+	require.NoError(t, err)
+	again := read(t, string(file))
+	assert.False(t, again.CutShort)
+	assert.Equal(t, original[0].Blocks, again.Blocks)
+	second, err := trace.ReplayOn("host", 0, again, trace.Options{})
+	require.NoError(t, err)
+	assert.InEpsilon(t, first.PeakReservedBytes, second.PeakReservedBytes, 0.02)
+
+	lastRowEnd := bytes.LastIndexByte(file[:len(file)-1], '\n') + 1
+	assert.True(t, read(t, string(file[:lastRowEnd])).CutShort)
 }

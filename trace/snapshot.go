@@ -175,7 +175,7 @@ func (h *gpuHistory) trace(gpu int) (*Trace, error) {
 		case e.action == freeAction:
 			_, err = b.free(e.addr, e.stream, i+1)
 		case e.action == "oom":
-			s.FailedRequests++
+			b.trace.FailedRequests++
 		case e.growth() != 0:
 			reserved += e.growth()
 			s.Reserved = append(s.Reserved, Step{Event: len(b.trace.Events), Bytes: max(reserved, 0)})

@@ -53,10 +53,10 @@ func TestSnapshotGivesATraceForEachGPU(t *testing.T) {
 			{Bytes: 50 * mib, Label: "model.py:12 forward"},
 			{Bytes: 6 * mib, Label: "vit.py:80 attend"},
 		},
-		Streams: 2, PeakLiveBytes: 64*mib - 8,
+		Streams: 2, PeakLiveBytes: 64*mib - 8, FailedRequests: 1,
 		Snapshot: &trace.Snapshot{
-			OlderBlocks: 2, FailedRequests: 1,
-			Reserved: trace.Series{{Bytes: 20 * mib}, {Event: 2, Bytes: 84 * mib}, {Event: 6, Bytes: 20 * mib}},
+			OlderBlocks: 2,
+			Reserved:    trace.Series{{Bytes: 20 * mib}, {Event: 2, Bytes: 84 * mib}, {Event: 6, Bytes: 20 * mib}},
 		},
 	}, {
 		Events: []trace.Event{

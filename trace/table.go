@@ -117,8 +117,14 @@ func (p *parser) parseRow(table *csv.Reader) error {
 
 func (p *parser) addRecord(record []string, line int) error {
 	r, err := p.header.pick(record)
-	if err != nil || (p.header.ignores != nil && p.header.ignores(r)) {
+	switch {
+	case err != nil:
 		return err
+	case p.header.failure != "" && strings.EqualFold(r[opColumn], p.header.failure):
+		p.trace.FailedRequests++
+		return nil
+	case p.header.ignores != nil && p.header.ignores(r):
+		return nil
 	}
 	for _, column := range [...]int{idColumn, streamColumn} {
 		if r[column] == "" {

@@ -35,6 +35,8 @@ type Trace struct {
 	PeakLiveBytes int
 	// CutShort says that the file ended in mid-write. The events are those before the cut.
 	CutShort bool
+	// FailedRequests ran out of memory under the original allocator. They are no events.
+	FailedRequests int
 	// Snapshot is nil unless the trace comes from a PyTorch memory snapshot.
 	Snapshot *Snapshot
 }
@@ -46,8 +48,6 @@ type Snapshot struct {
 	Reserved Series
 	// OlderBlocks were live before the history began. They are the trace's first events.
 	OlderBlocks int
-	// FailedRequests ran out of memory. The trace leaves them out.
-	FailedRequests int
 }
 
 // Series is a number of bytes over time. It is zero before its first step.

@@ -40,8 +40,8 @@ func load(path string, c console) ([]input, error) {
 			c.remark("%s has no history for GPU %d, only the blocks live at its end; "+
 				"call torch.cuda.memory._record_memory_history() before the run", path, s.GPU)
 		}
-		if s := t.Snapshot; s != nil && s.FailedRequests > 0 {
-			c.remark("%s: PyTorch ran out of memory on GPU %d; failed requests left out: %d", path, s.GPU, s.FailedRequests)
+		if t.FailedRequests > 0 {
+			c.remark("%s: the program ran out of memory; failed requests, which are left out: %d", in.name, t.FailedRequests)
 		}
 		inputs[i] = in
 	}

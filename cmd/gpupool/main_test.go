@@ -120,7 +120,7 @@ func TestSnapshotShowsWhatPyTorchReserved(t *testing.T) {
 	o := replay(snapshot)
 	require.Zero(t, o.status, o.remarks)
 	assert.Regexp(t, `PyTorch reserved\ntwo_gpus \(GPU 0\) .* 84.00 MiB \(1.313\)\ntwo_gpus \(GPU 2\) .* 40.00 MiB \(1.250\)\n`, o.out)
-	assert.Contains(t, o.remarks, "PyTorch ran out of memory on GPU 0")
+	assert.Contains(t, o.remarks, "two_gpus (GPU 0): the program ran out of memory")
 	assert.Equal(t, &originalReport{GPU: 2, PeakReservedBytes: 40 << 20}, objects[replayReport](t, replay(snapshot, "--json"))[1].Original)
 	assert.Contains(t, replay(snapshot, "--limit", "32MiB").remarks, "does not fit: entry 3: ")
 }

@@ -57,10 +57,10 @@ func (cmd *replayCommand) replay(in input, device core.DeviceInfo, c console) (_
 	t, path := in.Trace, in.path
 	report := replayReport{
 		Trace: path, Device: device.Device, Events: len(t.Events), Streams: t.Streams, CutShort: t.CutShort,
-		LimitBytes: int(cmd.Limit), PeakLiveBytes: t.PeakLiveBytes, name: in.name,
+		LimitBytes: int(cmd.Limit), PeakLiveBytes: t.PeakLiveBytes, FailedRequests: t.FailedRequests, name: in.name,
 	}
 	if s := t.Snapshot; s != nil {
-		report.Original = &originalReport{GPU: s.GPU, PeakReservedBytes: s.Reserved.Peak(), FailedRequests: s.FailedRequests}
+		report.Original = &originalReport{GPU: s.GPU, PeakReservedBytes: s.Reserved.Peak()}
 	}
 	meter := newProgress(c.remarks, in.name, len(t.Events))
 	defer meter.erase()

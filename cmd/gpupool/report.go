@@ -19,6 +19,7 @@ type replayReport struct {
 	Events            int     `json:"events"`
 	Streams           int     `json:"streams"`
 	CutShort          bool    `json:"cut_short"`
+	FailedRequests    int     `json:"failed_requests"`
 	LimitBytes        int     `json:"limit_bytes"`
 	Fits              bool    `json:"fits"`
 	PeakLiveBytes     int     `json:"peak_live_bytes"`
@@ -37,7 +38,6 @@ type replayReport struct {
 type originalReport struct {
 	GPU               int `json:"gpu"`
 	PeakReservedBytes int `json:"peak_reserved_bytes"`
-	FailedRequests    int `json:"failed_requests"`
 }
 
 // overLive is 0 if nothing was ever live.

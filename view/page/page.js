@@ -8,6 +8,10 @@ const AXIS_WIDTH = 72;
 // What a cell of the map holds, if not the index of a block.
 const IDLE = -1;
 const UNMAPPED = -2;
+const EMPTY_COLOURS = new Map([
+  [IDLE, "idle"],
+  [UNMAPPED, "unmapped"],
+]);
 
 const byId = (id) => document.getElementById(id);
 const count = (n) => n.toLocaleString("en-US");
@@ -236,7 +240,7 @@ function drawMap() {
       const cell = cells[x];
       while (cells[end] === cell) end++;
       const holder = blocks.holder[cell];
-      const name = { [IDLE]: "idle", [UNMAPPED]: "unmapped" }[cell] ?? holderColour(holder);
+      const name = cell >= 0 ? holderColour(holder) : EMPTY_COLOURS.get(cell);
       const gap = cell >= 0 && end - x > 3 ? 1 : 0;
       pen.globalAlpha = cell < 0 || state.focus === null || state.focus === holder ? 1 : 0.15;
       box(name, x, row * rowHeight, end - x - gap, rowHeight - 2);
