@@ -18,15 +18,15 @@ type call struct {
 
 func (c call) write() {
 	isOptions := func(v *model.Value) bool { return isLayout(v.Type, model.Options) }
-	name := callName(c.Func)
+	name, doc := callName(c.Func), c.Doc
 	if slices.ContainsFunc(c.Params, isOptions) && !isRespelled(c.Func) {
 		c.signature(c.Doc, name, slices.DeleteFunc(c.params(), isOptions))
 		c.block("", func() { c.forward(name+"_with", isOptions) })
 		c.Line("")
-		c.Doc = model.Doc{}.Note(link(&model.Ref{Func: c.Func}) + " with options.")
+		doc = model.Doc{}.Note(link(&model.Ref{Func: c.Func}) + " with options.")
 		name += "_with"
 	}
-	c.signature(c.Doc, name, c.params())
+	c.signature(doc, name, c.params())
 	c.block("", c.body)
 }
 
