@@ -59,13 +59,8 @@ func (l *lane) allocate(bytes uint64, memory Memory, label string) (*allocation,
 	}
 	// Unrecorded, the last owner's fence would hold up other streams behind this one's later work.
 	placed := b.Inherited()
-	if placed.Captured() {
-		placed, err = l.line.Record()
-	} else {
-		err = placed.Record()
-	}
-	if err != nil {
-		l.pool.freeLive(b, fence.Set{b.Inherited()})
+	if err := placed.Record(); err != nil {
+		l.pool.freeLive(b, fence.Set{placed})
 		return nil, classify(err)
 	}
 	return newAllocation(origin{pool: l.pool, memory: memory, label: label, addr: b.Addr(), bytes: bytes, held: b}, placed), nil

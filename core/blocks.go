@@ -178,7 +178,7 @@ func (l *lane) position() (fence.Fence, error) {
 
 func (l *lane) freeRaw(b rawBlock, at fence.Fence) {
 	l.pool.live.Sub(&l.live, int64(b.bytes))
-	l.pool.recordFree(b.Addr())
+	l.recordFree(b.Addr())
 	if b.users == nil && b.Line() == at.Line && at.Line != nil {
 		l.pool.heap.FreeOnItsStream(b.Block, at.Seq)
 	} else {

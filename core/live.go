@@ -58,7 +58,7 @@ func (p *pool) uncountLive(h holding) {
 		return
 	}
 	p.live.Sub(&p.streamless.live, int64(h.bytes))
-	p.recordFree(h.Addr())
+	p.streamless.recordFree(h.Addr())
 }
 
 func (p *pool) freeLive(h holding, after fence.Set) {

@@ -80,9 +80,9 @@ func (l *lane) recordAlloc(addr, bytes uint64, label string) {
 }
 
 // recordFree comes before the memory is freed, or its address could be allocated again first.
-func (p *pool) recordFree(addr uint64) {
-	if w := p.recording.Load(); w != nil {
-		w.Free(addr)
+func (l *lane) recordFree(addr uint64) {
+	if w := l.pool.recording.Load(); w != nil {
+		w.Free(addr, l.base().number)
 	}
 }
 

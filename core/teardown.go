@@ -32,6 +32,10 @@ func (p *pool) finish() error {
 		return classifyRelease(p.heap.Trim())
 	}
 	pending := p.pendingAtClose()
+	if pending.Captured() { // by a graph on another pool's stream
+		p.releaseAfter(pending)
+		return nil
+	}
 	err := pending.Wait()
 	if err != nil {
 		err = pending.Wait() // giving up leaks the whole pool
@@ -96,14 +100,20 @@ func closeOwned[H ~uint64, T any, P interface {
 // leave drops one count of users. After the last, the pool is released when its work is over.
 func (p *pool) leave() {
 	if p.users.Add(-1) == 0 {
-		background.after(p.pendingAtClose(), func(err error) { _ = p.release(err) })
+		p.releaseAfter(p.pendingAtClose())
 	}
+}
+
+func (p *pool) releaseAfter(pending fence.Set) {
+	background.after(pending, func(err error) { _ = p.release(err) })
 }
 
 // pendingAtClose covers all work on the pool's memory.
 func (p *pool) pendingAtClose() fence.Set {
 	p.closeHandles() // those made by calls that raced with Close
-	pending := p.timelines.Pending().Union(p.staging.pending()).Union(p.heap.Pending()).Union(p.pinned.Pending())
+	pending := p.timelines.Pending().Union(p.staging.pending())
+	pending = pending.Union(p.heap.Held()).Union(p.pinned.Held())
+	pending = pending.Union(p.heap.Pending()).Union(p.pinned.Pending())
 	p.blocks.Each(func(rawBlock) { pending = pending.With(p.timelines.Context().Next()) })
 	return pending
 }

@@ -32,13 +32,17 @@ func (f Fence) Passed() bool { return f.Seq == 0 || f.Seq <= f.Line.passed.Load(
 func (f Fence) Captured() bool { return !f.Passed() && f.Line.capture != 0 }
 
 // Record puts an event behind the fence, if there is none, so that it stops covering later work.
-func (f Fence) Record() error {
-	if f.Passed() || f.Captured() {
+// The caller vouches for the stream, as for Timeline.Record.
+func (f Fence) Record() (err error) {
+	if f.Passed() {
 		return nil
 	}
 	f.Line.mu.Lock()
-	defer f.Line.mu.Unlock()
-	_, err := f.Line.markFor(f.Seq)
+	recorded := f.Line.indexOf(f.Seq) < len(f.Line.marks.queue)
+	f.Line.mu.Unlock()
+	if !recorded {
+		_, err = f.Line.Record()
+	}
 	return err
 }
 

@@ -49,12 +49,12 @@ func (l *limbo) release(round fence.Round, free func(Block)) bool {
 	return kept < len(all)
 }
 
-// fences is what to wait for to free every block that no graph holds.
-func (l *limbo) fences() (all fence.Set) {
+// fences is what to wait for to free the blocks that graphs hold, or else the others.
+func (l *limbo) fences(held bool) (all fence.Set) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, w := range l.waiting {
-		if !w.after.Captured() {
+		if w.after.Captured() == held {
 			all = all.Union(w.after)
 		}
 	}

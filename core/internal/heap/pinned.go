@@ -113,7 +113,10 @@ func (p *Pinned) freeNow(b Block) {
 func (p *Pinned) releaseLimbo() bool { return p.limbo.release(fence.NewRound(), p.freeNow) }
 
 // Pending is as Heap.Pending.
-func (p *Pinned) Pending() fence.Set { return p.limbo.fences() }
+func (p *Pinned) Pending() fence.Set { return p.limbo.fences(false) }
+
+// Held is as Heap.Held.
+func (p *Pinned) Held() fence.Set { return p.limbo.fences(true) }
 
 // Usage returns the bytes pinned, and their peak.
 func (p *Pinned) Usage() (bytes, peak uint64) {

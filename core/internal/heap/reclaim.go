@@ -112,7 +112,7 @@ func (c *Cache) Adopt() bool {
 // Pending returns the fences that keep freed memory from being clean, except where a graph holds
 // that memory. Gather first, or the caches' are missing.
 func (h *Heap) Pending() fence.Set {
-	pending := h.limbo.fences()
+	pending := h.limbo.fences(false)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, c := range h.owners {
@@ -123,6 +123,9 @@ func (h *Heap) Pending() fence.Set {
 	}
 	return pending
 }
+
+// Held returns the fences of the freed memory that graphs hold.
+func (h *Heap) Held() fence.Set { return h.limbo.fences(true) }
 
 // Trim gives the driver every page that is clean, without waiting for more to be.
 func (h *Heap) Trim() error {

@@ -62,13 +62,14 @@ func (w *Writer) Alloc(addr, bytes, stream uint64, label string) {
 	w.write("alloc", w.live[addr], label)
 }
 
-// Free notes the end of a block, on the stream that allocated it. One that is older than the
-// recording is left out.
-func (w *Writer) Free(addr uint64) {
+// Free notes the end of a block: on a stream, or with zero, on the one that allocated it. A block
+// that is older than the recording is left out.
+func (w *Writer) Free(addr, stream uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if b, ok := w.live[addr]; ok {
 		delete(w.live, addr)
+		b.stream = cmp.Or(stream, b.stream)
 		w.write("free", b, "")
 	}
 }
