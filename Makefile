@@ -48,7 +48,7 @@ generate:
 
 test: $(TESTS)
 
-test-go:
+test-go: lib
 	GPUPOOL_CUDA_INCLUDE=$$(ci/cuda-headers.sh) $(GO) test $(GO_TEST_FLAGS) ./...
 
 test-python: $(LIBRARY) $(PYTHON_MODULE) $(VENV)/pytest
