@@ -30,7 +30,11 @@ PEERS_HEADER = (
 
 
 def outputs_agree(subjects: list[Subject], name: str) -> bool:
-    stock = together(subjects, "outputs", name, 0)
+    try:
+        stock = together(subjects, "outputs", name, 0)
+    except JobError as error:
+        print(f"{name}: {error}")
+        return False
     ours = stock.pop(OURS)
     if repeated := [a for a, b in itertools.combinations(stock.values(), 2) if a == b]:
         agree, how = ours in repeated, "bit for bit"
@@ -69,8 +73,8 @@ def step_times(subjects: list[Subject], name: str, seconds: float) -> dict[str, 
 def compare(subjects: list[Subject], names: list[str], seconds: float) -> bool:
     ratios, slowdowns, passed = defaultdict(list), defaultdict(list), True
     for name in names:
+        passed &= outputs_agree(subjects, name)
         try:
-            passed &= outputs_agree(subjects, name)
             for subject, ratio in memory_ratios(subjects, name).items():
                 report(f"M3 reserved over live, {name}", subject, "ratio", [ratio])
                 ratios[subject].append(ratio)

@@ -71,9 +71,11 @@ class Jobs:
         self.unload()
         torch.utils.deterministic.fill_uninitialized_memory = False
         torch.use_deterministic_algorithms(True)
-        workload = _build(name, seed)
-        results = [workload.step(shape) for shape in workload.shapes[::3]]
-        torch.use_deterministic_algorithms(False)
+        try:
+            workload = _build(name, seed)
+            results = [workload.step(shape) for shape in workload.shapes[::3]]
+        finally:
+            torch.use_deterministic_algorithms(False)
         checksums = [_checksum(tensor) for tensor in [*results, *workload.model.parameters()]]
         return [float(result.double().abs().mean()) for result in results], checksums
 
@@ -126,6 +128,8 @@ class Jobs:
         try:
             _pass(self.workload._replace(shapes=[(batch, length) for length in lengths]))
             trained = True
+        except torch.OutOfMemoryError:
+            trained = False
         except RuntimeError as error:
             # The driver and cuBLAS run out in words of their own.
             if "out of memory" not in str(error) and "ALLOC_FAILED" not in str(error):

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 MODULES = [
     "cudadrv.test_array_attr",
     "cudadrv.test_cuda_array_slicing",
@@ -30,15 +32,21 @@ MODULES = [
 ]
 
 
+@pytest.fixture(scope="class")
+def initialize_from_pytest_config():
+    """Numba's tests ask for this fixture, which is in its repository and not in its package."""
+
+
 def run(module, manager):
     """Returns the outcome of each test, and what pytest printed."""
     with tempfile.TemporaryDirectory() as directory:
         report = Path(directory, "report.xml")
-        options = ["-q", "--tb=short", "-pno:cacheprovider", f"--junitxml={report}", "--pyargs"]
+        options = ["-q", "--tb=short", "-pno:cacheprovider", "-pnumba_suite"]
+        options += ["--import-mode=importlib", f"--junitxml={report}", "--pyargs"]
         settings = {"NUMBA_CUDA_MEMORY_MANAGER": manager, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         done = subprocess.run(
             [sys.executable, "-m", "pytest", *options, f"numba.cuda.tests.{module}"],
-            cwd=directory,
+            cwd=Path(__file__).parent,
             env=os.environ | settings,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

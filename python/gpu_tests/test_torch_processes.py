@@ -98,6 +98,18 @@ def test_a_refused_install_changes_nothing(python, before, environment, words):
     assert words in python(script, **environment)
 
 
+def test_pytorchs_settings_still_hold(python):
+    script = """
+        import gpupool, torch
+        gpupool.torch.install()
+        torch.empty(1, device="cuda")
+        share = gpupool.default_pool("cuda").info().limit / torch.cuda.mem_get_info()[1]
+        print(round(share, 2))
+    """
+    settings = "backend:native,per_process_memory_fraction:0.25"
+    assert python(script, PYTORCH_CUDA_ALLOC_CONF=settings) == "0.25\n"
+
+
 def test_ranks_may_compile_the_adapter_at_once(python, tmp_path):
     script = "import gpupool, torch; gpupool.torch.install(); print(torch.ones(2).cuda().tolist())"
     with ThreadPoolExecutor() as threads:

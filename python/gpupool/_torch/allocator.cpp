@@ -7,6 +7,8 @@
 #include <c10/util/flat_hash_map.h>
 #include <pthread.h>
 
+#include <cstring>
+
 #include "forwarding.hpp"
 
 namespace gpupool {
@@ -26,6 +28,17 @@ class Allocator;
 Allocator* installed;
 bool forked;
 void deleter(void* ptr);
+
+// PyTorch reads its settings lazily, and then wants "backend:native" to name the current allocator.
+void readSettingsThatNameTheBackend() {
+  for (const char* name : {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"}) {
+    const char* settings = std::getenv(name);
+    if (settings && std::strstr(settings, "backend")) {
+      c10::CachingAllocator::AcceleratorAllocatorConfig::instance();
+      CUDAAllocatorConfig::instance();
+    }
+  }
+}
 
 gpupool_ptr address(const void* ptr) { return reinterpret_cast<gpupool_ptr>(ptr); }
 
@@ -392,6 +405,11 @@ extern "C" __attribute__((visibility("default"))) const char* gpupool_torch_inst
   }
   if (current->initialized()) {
     return "PyTorch has already started CUDA: call gpupool.torch.install() first";
+  }
+  try {
+    readSettingsThatNameTheBackend();
+  } catch (const c10::Error&) {
+    return "PyTorch cannot read PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF";
   }
   gpupool::library_path = library_path;
   // A child inherits tensors and locks, but neither threads nor CUDA.
