@@ -42,6 +42,8 @@ type intent struct {
 	alone bool
 	// transfer marks the pool's own copies, which access flags do not restrict.
 	transfer bool
+	// onlyWait follows what a write would, and keeps nobody from the buffer.
+	onlyWait bool
 }
 
 type claim struct {
@@ -103,7 +105,7 @@ func (g *access) claim(h Buffer, want intent) (region, error) {
 	}
 
 	var mine *claim
-	if b.guarded() {
+	if b.guarded() && b.claimant == g.slot.Handle() {
 		if i := slices.IndexFunc(g.claims, func(c claim) bool { return c.slot == slot }); i >= 0 {
 			mine = &g.claims[i]
 		}
@@ -117,6 +119,7 @@ func (g *access) claim(h Buffer, want intent) (region, error) {
 		return region{}, fail(ErrConflict, "%s has a live write guard", a.describe())
 	case b.readers > 0 && (want.write || want.alone):
 		return region{}, fail(ErrConflict, "%s has a live read guard", a.describe())
+	case want.onlyWait:
 	default:
 		var other *lane
 		if a.pool != g.lane.pool {
@@ -126,12 +129,14 @@ func (g *access) claim(h Buffer, want intent) (region, error) {
 		}
 		g.claims = append(g.claims, claim{slot, a, want.write, other})
 		a.guards++
+		b.claimant = g.slot.Handle()
 	}
 
 	g.follow(a.placed)
 	g.follow(b.writes)
-	if b.writing = want.write; want.write {
+	if want.write {
 		g.follow(b.reads)
+		b.writing = !want.onlyWait
 	} else {
 		b.readers++
 	}

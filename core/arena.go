@@ -179,6 +179,10 @@ func (a *arena) take(size uint64) *ranges.Range {
 
 // inherit returns the work that may still be under way in r, for its new owner to follow.
 func (a *arena) inherit(r *ranges.Range) (earlier fence.Set) {
+	const worthAsking = 64 // entries, which cost as much to look through as the driver does to ask
+	if len(a.stale) > worthAsking {
+		fence.NewRound().AllPassed(a.stale[0].after)
+	}
 	a.stale = slices.DeleteFunc(a.stale, func(s staleRange) bool {
 		if s.from < r.End() && r.Offset < s.to {
 			earlier = earlier.Union(s.after)
@@ -192,13 +196,6 @@ func (a *arena) inherit(r *ranges.Range) (earlier fence.Set) {
 func (a *arena) markStale(from, to uint64, after fence.Set) {
 	if after.Passed() {
 		return
-	}
-	// A buffer that comes and goes in one place leaves one entry.
-	for i := range a.stale {
-		if s := &a.stale[i]; s.from == from && s.to == to {
-			s.after = s.after.Union(after)
-			return
-		}
 	}
 	a.stale = append(a.stale, staleRange{from, to, slices.Clone(after)})
 }

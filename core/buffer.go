@@ -67,6 +67,7 @@ type buffer struct {
 	index         int // in the allocation's buffers
 	readers       int
 	writing       bool
+	claimant      uint64 // the handle of the latest access to claim it
 	writes, reads fence.Set
 }
 
@@ -238,9 +239,13 @@ func (b Buffer) Info() (BufferInfo, error) {
 //
 //gpupool:blocking
 func (b Buffer) Synchronize() error {
-	g, err := b.WriteBlocking()
+	g, err := b.onHost()
 	if err != nil {
 		return err
 	}
-	return g.Release()
+	defer g.cancel()
+	if _, err := g.claim(b, intent{write: true, onlyWait: true}); err != nil {
+		return err
+	}
+	return g.await()
 }

@@ -11,6 +11,9 @@ import (
 
 var discards struct {
 	any atomic.Bool
+	// closing is held while the queue is emptied, so that no call gets ahead of its own thread's
+	// discard while another thread has that in hand.
+	closing sync.Mutex
 
 	mu    sync.Mutex
 	queue []Handle
@@ -23,12 +26,29 @@ var discards struct {
 // The queue is emptied by the next call that allocates, guards or reads statistics. A discarded
 // guard or transaction covers all that its stream has been given by then.
 func Discard(h Handle) {
+	forsakeStreams(h)
 	discards.mu.Lock()
 	discards.queue = append(discards.queue, h)
 	discards.any.Store(true)
 	discards.mu.Unlock()
 	if handle.KindOf(uint64(h)) == poolKind || lingering.Load() > 0 {
 		drainSoon()
+	}
+}
+
+// forsakeStreams cannot wait for the queue: a finalizer's next step may destroy a foreign stream.
+func forsakeStreams(h Handle) {
+	switch handle.KindOf(uint64(h)) {
+	case streamKind:
+		if s, err := streams.get(Stream(h)); err == nil {
+			s.forsake()
+		}
+	case poolKind:
+		streams.each(func(_ Stream, s *stream) {
+			if s.pool.handle == Pool(h) && !s.pool.shared.Load() {
+				s.forsake()
+			}
+		})
 	}
 }
 
@@ -53,6 +73,8 @@ func drainDiscards() {
 }
 
 func drainQueue() {
+	discards.closing.Lock()
+	defer discards.closing.Unlock()
 	for {
 		var (
 			h     Handle

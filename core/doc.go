@@ -36,6 +36,6 @@
 //
 // # Locks
 //
-// In order: a transaction, scope or arena; an allocation; the pool; staging; then those of
-// internal/heap and internal/fence. No wait holds any but a transaction's own.
+// In order: discards; a transaction, scope or arena; an allocation; the pool; staging; then those
+// of internal/heap and internal/fence. No wait holds any.
 package core

@@ -209,3 +209,43 @@ func TestHostPoolRefusesWhatNeedsCUDA(t *testing.T) {
 	r.refused(errOf(r.pool.WrapStream(0, false)), core.ErrUnsupported, "CUDA", "host:0")
 	r.refused(errOf(r.pool.LoadModule(kernelsPTX)), core.ErrUnsupported, "CUDA")
 }
+
+// A finalizer discards the wrapper, and the stream that it kept alive dies right after.
+func TestLastingStreamMayBeDestroyedOnceItsHandleIsDiscarded(t *testing.T) {
+	for name, wholePool := range map[string]bool{"stream": false, "pool": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newCUDALikeRig(t)
+			other := r.stream()
+			s, destroy := r.foreign(true)
+			ptr := r.raw(kib, s)
+			r.poke(ptr, 1, s)
+			resume := r.stall(s)
+			saw := r.peek(ptr, s)
+			r.NoError(r.pool.FreeRaw(ptr, s))
+
+			second := r.secondPool()
+			if wholePool {
+				core.Discard(core.Handle(r.pool))
+				destroy()
+				must(second.Stats())(r)
+				r.settle()
+				r.False(r.calls.closed.Load(), "the pool has gone ahead of its work")
+			} else {
+				core.Discard(core.Handle(s))
+				destroy()
+				r.blocksUntil(resume, r.pool.Trim)
+				r.isFree(other)
+			}
+			resume()
+			saw(1)
+		})
+	}
+}
+
+func TestDiscardingOneWrapperLeavesAnothersPromise(t *testing.T) {
+	r := newCUDALikeRig(t)
+	s, _ := r.foreign(true)
+	core.Discard(core.Handle(must(r.pool.WrapStream(uintptr(r.handle(s)), true))(r)))
+	ptr := r.raw(kib, s)
+	r.Zero(during(&r.calls.records, func() { r.NoError(r.pool.FreeRaw(ptr, s)) }))
+}

@@ -406,3 +406,17 @@ func TestReleasedGuardGivesNoAddress(t *testing.T) {
 	r.refused(errOf(b.Read(s)), core.ErrConflict, "write guard")
 	r.NoError(next.Release())
 }
+
+func TestSynchronizingABufferKeepsNobodyFromIt(t *testing.T) {
+	r := newRig(t)
+	writer, reader := r.stream(), r.stream()
+	b := r.filled(kib, 1, writer)
+	resume := r.stall(writer)
+	r.fill(b, 2, writer)
+	_, finish := r.start(b.Synchronize)
+	r.settle()
+	saw := r.read(b, reader)
+	r.blocksUntil(resume, b.Synchronize)
+	r.NoError(finish())
+	saw(2)
+}

@@ -31,10 +31,10 @@ type lane struct {
 	holds    atomic.Int64
 	live     gauge.Share
 	captured atomic.Pointer[lane] // the lane of the stream's latest capture
-	staged   parking
+	parked   atomic.Pointer[chunk]
 	waits    waitCounts
 
-	promises int // open handles that declare the stream lasting; under the pool's lock
+	promises atomic.Int64 // open handles that declare the stream lasting
 
 	_ [64]byte // keeps the next lane's counters out of this one's cache lines
 }
@@ -108,7 +108,7 @@ func (l *lane) end() {
 // expose notes that the user has the stream's handle. The caller has the pool's lock.
 func (l *lane) expose() {
 	l.line.SetCapturable()
-	if l.own || l.promises > 0 {
+	if l.own || l.promises.Load() > 0 {
 		l.watch.Start(l.pool.info.AskCapture, uintptr(l.stream))
 	}
 }

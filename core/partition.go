@@ -57,6 +57,7 @@ func (b Buffer) Partition(ranges []Range, parts []Buffer) error {
 	if len(parts) != len(ranges) {
 		return fail(ErrInvalidArgument, "there are %d ranges and room for %d parts", len(ranges), len(parts))
 	}
+	drainDiscards()
 	slot, a, err := b.lock()
 	if err != nil {
 		return err

@@ -34,13 +34,6 @@ type chunk struct {
 	after           fence.Set
 }
 
-// parking is a lane's part of staging.
-type parking struct {
-	chunk atomic.Pointer[chunk]
-	// chunkBytes is the size that the stream has been seen to need.
-	chunkBytes atomic.Uint64
-}
-
 // staging keeps the pinned memory in chunks under its limit.
 type staging struct {
 	pool  *pool
@@ -79,7 +72,8 @@ func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (*chunk, erro
 	if lend {
 		s.lent.Add(1)
 	}
-	if c := l.staged.chunk.Swap(nil); c != nil {
+	size := uint64(minChunk) // a stream that needs more has a larger chunk parked
+	if c := l.parked.Swap(nil); c != nil {
 		if c.after.Passed() {
 			c.used = 0
 		}
@@ -87,15 +81,14 @@ func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (*chunk, erro
 			c.flushed = c.used
 			return c, nil
 		}
+		size = max(size, c.size)
 		s.retire(c)
 	}
 	if lend {
 		s.returned.Add(1)
 	}
-	size := max(l.staged.chunkBytes.Load(), minChunk)
 	if need := outgrown + bytes; need > size && bytes <= maxChunk {
 		size = min(uint64(1)<<bits.Len64(need-1), maxChunk)
-		l.staged.chunkBytes.Store(size)
 	}
 	const chunksUnderLimit = 4
 	return s.acquire(l, max(bytes, min(size, s.limit/chunksUnderLimit)), lend)
@@ -151,7 +144,7 @@ func (s *staging) admit(size uint64, lend bool) *chunk {
 // park leaves a chunk on its lane for the next user, if it is of the size that the lane needs.
 func (s *staging) park(l *lane, c *chunk, lent bool) {
 	if c.size <= maxChunk {
-		c = l.staged.chunk.Swap(c)
+		c = l.parked.Swap(c)
 	}
 	s.giveBack(c, lent)
 }
@@ -233,13 +226,13 @@ func (s *staging) sweep() {
 func (s *staging) parkedBytes(l *lane) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := l.staged.chunk.Load(); c != nil {
+	if c := l.parked.Load(); c != nil {
 		return c.size
 	}
 	return 0
 }
 
-func (s *staging) evict(l *lane) { s.giveBack(l.staged.chunk.Swap(nil), false) }
+func (s *staging) evict(l *lane) { s.giveBack(l.parked.Swap(nil), false) }
 
 func (s *staging) evictAll() {
 	s.pool.mu.Lock()

@@ -210,3 +210,43 @@ func TestStagingAtItsLimitFailsIfNothingWillEnd(t *testing.T) {
 	r.NoError(tx.Flush())
 	r.peek(ptr, s)(2)
 }
+
+func TestTransactionCanEndWhileItWaitsForStaging(t *testing.T) {
+	r := openRig(t, testDriver, core.PoolOptions{StagingLimit: mib})
+	slow, s := r.stream(), r.stream()
+	resume := r.stall(slow)
+	saw := r.send(600*kib, 1, slow)
+	tx := r.stage(s)
+	_, finish := r.start(func() error { return errOf(tx.Alloc(600*kib, 0)) })
+	r.settle()
+	r.NoError(tx.End())
+	resume()
+	r.refused(finish(), core.ErrInvalidHandle, "transaction is closed")
+	saw(1)
+	r.send(mib, 2, s)(2)
+}
+
+func TestTransactionCanBeDiscardedWhileItIsShortOfMemory(t *testing.T) {
+	r := newLimitedRig(t, 32*mib)
+	s := r.stream()
+	hog, tx := r.alloc(32*mib, s), must(r.pool.Stage(s, core.StageOptions{}))(r)
+	must(r.pool.OnPressure(func(int) {
+		core.Discard(core.Handle(tx))
+		core.Discard(core.Handle(hog))
+	}))(r)
+	_, finish := r.start(func() error { return errOf(tx.Alloc(kib, 0)) })
+	r.refused(finish(), core.ErrInvalidHandle, "transaction is closed")
+	r.NoError(r.pool.Trim())
+	r.Zero(r.usage())
+}
+
+func TestOneLargeUploadDoesNotInflateLaterTransactions(t *testing.T) {
+	r := newRig(t)
+	s := r.stream()
+	r.NoError(r.alloc(64*mib, s).Upload(make([]byte, 64*mib), s, 0))
+	r.NoError(r.pool.Trim())
+	for range 100 {
+		r.put(r.stage(s), 16, 1)
+	}
+	r.LessOrEqual(r.stats().PinnedBytes, 16*mib)
+}

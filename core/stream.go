@@ -20,7 +20,8 @@ var streams = newDirectory[Stream, stream](streamKind)
 
 type stream struct {
 	owned
-	lasting bool
+	lasting   bool
+	withdrawn atomic.Bool // its promise that the stream is lasting
 	// lane changes only if the driver gives a foreign handle to a new stream. It is nil once closed.
 	lane atomic.Pointer[lane]
 }
@@ -117,7 +118,7 @@ func (l *lane) publish(lasting bool) (Stream, error) {
 	var watched watch.Slot
 	if lasting {
 		l.pool.mu.Lock()
-		l.promises++
+		l.promises.Add(1)
 		l.line.SetLasting()
 		if watched = l.watch; l.line.Capturable() {
 			l.expose()
@@ -159,10 +160,25 @@ func (s *stream) close() {
 	if s.lasting {
 		s.pool.mu.Lock()
 		defer s.pool.mu.Unlock()
-		if l.promises--; l.promises == 0 {
+		if s.withdraw(l) {
 			l.watch.Stop()
 			s.pool.timelines.Detach(l.line)
 		}
+	}
+}
+
+// withdraw ends the handle's promise that the stream is lasting, and reports whether none is left.
+func (s *stream) withdraw(l *lane) bool {
+	if !s.withdrawn.Swap(true) {
+		l.promises.Add(-1)
+	}
+	return l.promises.Load() == 0
+}
+
+// forsake lets the owner of a foreign stream destroy it before the handle is closed.
+func (s *stream) forsake() {
+	if l := s.lane.Load(); l != nil && s.lasting && !l.own && l.stream != driver.Legacy && s.withdraw(l) {
+		s.pool.timelines.Forsake(l.line)
 	}
 }
 

@@ -80,7 +80,7 @@ func (t Transaction) Alloc(bytes, align int) (Staged, error) {
 		return Staged{}, err
 	}
 	defer state.mu.Unlock()
-	return state.alloc(bytes, align)
+	return state.alloc(t, bytes, align)
 }
 
 // Put is [Transaction.Alloc] filled with a copy of data. It returns the device address.
@@ -92,14 +92,14 @@ func (t Transaction) Put(data []byte, align int) (Ptr, error) {
 		return 0, err
 	}
 	defer state.mu.Unlock()
-	pair, err := state.alloc(len(data), align)
+	pair, err := state.alloc(t, len(data), align)
 	if pair.Host != 0 {
 		copy(hostBytes(uint64(pair.Host), uint64(len(data))), data)
 	}
 	return pair.Device, err
 }
 
-func (t *transaction) alloc(size, align int) (Staged, error) {
+func (t *transaction) alloc(h Transaction, size, align int) (Staged, error) {
 	const usualAlign = 16
 	bytes, err := byteSize(size, 1)
 	if err != nil {
@@ -123,34 +123,51 @@ func (t *transaction) alloc(size, align int) (Staged, error) {
 				return Staged{Host: Ptr(c.host.Addr() + offset), Device: Ptr(device + offset)}, nil
 			}
 		}
-		if err := t.addChunk(bytes); err != nil {
+		if err := t.addChunk(h, bytes); err != nil {
 			return Staged{}, err
 		}
 	}
 }
 
-func (t *transaction) addChunk(bytes uint64) error {
+// addChunk lets go of the lock, since it may wait, and the ladder may end the transaction.
+func (t *transaction) addChunk(h Transaction, bytes uint64) error {
 	var outgrown uint64
 	for _, c := range t.chunks {
 		if c.size <= maxChunk {
 			outgrown += c.used - c.opened
 		}
 	}
-	staging := &t.lane.pool.staging
-	c, err := staging.open(t.lane, bytes, outgrown, false)
+	l, mapped := t.lane, t.mapped
+	l.hold()
+	defer l.leave()
+	t.mu.Unlock()
+	c, err := l.openChunk(bytes, outgrown, mapped)
+	t.mu.Lock()
 	if err != nil {
 		return err
 	}
-	if !t.mapped && c.twin.Addr() == 0 {
-		if c.twin, err = t.lane.allocDevice(c.size, ranges.Unit); err != nil {
-			staging.retire(c)
-			return err
+	if transactions.Get(uint64(h)) == nil {
+		l.pool.staging.retire(c)
+		return transactions.refuse(h)
+	}
+	t.chunks = append(t.chunks, c)
+	return nil
+}
+
+func (l *lane) openChunk(bytes, outgrown uint64, mapped bool) (*chunk, error) {
+	c, err := l.pool.staging.open(l, bytes, outgrown, false)
+	if err != nil {
+		return nil, err
+	}
+	if !mapped && c.twin.Addr() == 0 {
+		if c.twin, err = l.allocDevice(c.size, ranges.Unit); err != nil {
+			l.pool.staging.retire(c)
+			return nil, err
 		}
 		c.after = c.after.With(c.twin.Inherited())
 	}
 	c.opened = c.used
-	t.chunks = append(t.chunks, c)
-	return nil
+	return c, nil
 }
 
 // Flush queues the copy of what was allocated since the last flush: one copy for each chunk,

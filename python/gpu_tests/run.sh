@@ -35,7 +35,7 @@ if ! tests=$(python3 -m pytest --collect-only -q -p no:cacheprovider "$@"); then
   echo "$tests"
   exit 1
 fi
-grep :: <<<"$tests" | xargs -d '\n' -n 1 -P "$(nproc)" bash -c 'run_test "$1"' -
+grep :: <<<"$tests" | xargs -d '\n' -n 1 -P "$(nproc --all)" bash -c 'run_test "$1"' -
 if [ -f "$logs/failed" ]; then
   echo "These failed:"
   cat "$logs/failed"

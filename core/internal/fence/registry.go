@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/internal/roster"
@@ -72,6 +73,26 @@ func (r *Registry) Detach(t *Timeline) bool {
 	defer r.mu.Unlock()
 	t.SetCapturing(false)
 	return recorded
+}
+
+// Forsake is Detach for finalizers. It calls no driver, so a context-wide event must cover the work.
+func (r *Registry) Forsake(t *Timeline) {
+	r.unfenced.Store(true)
+	t.lasting.Store(false)
+	waitOut(&t.mu)
+	waitOut(&r.mu)
+}
+
+// waitOut lets a call that found a stream lasting finish. It gives up in the end, since the caller
+// may be a host function that the driver keeps that call waiting for.
+func waitOut(mu *sync.Mutex) {
+	const patience = 100 * time.Millisecond
+	for start := time.Now(); time.Since(start) < patience; runtime.Gosched() {
+		if mu.TryLock() {
+			mu.Unlock()
+			return
+		}
+	}
 }
 
 // Retire detaches t for good. Its fences stay good. A stream that is still lasting is taken to
