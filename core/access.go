@@ -271,6 +271,9 @@ func (g *access) settle(after fence.Set) {
 		a.dropIfUnused(c.slot)
 		a.unlock()
 		if c.other != nil {
+			for _, f := range after {
+				f.Lend()
+			}
 			c.other.leave()
 		}
 	}

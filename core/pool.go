@@ -162,8 +162,12 @@ func (p Pool) Trim() error {
 func (p *pool) trim() error {
 	p.stats() // for the peaks of what is about to go
 	p.staging.evictAll()
-	p.heap.Gather()
-	waitErr := waitOutsideCaptures(p.staging.pending().Union(p.heap.Pending()).Union(p.pinned.Pending()))
+	var waitErr error
+	for range 2 { // what leaves limbo may join a cached range whose own fence is still pending
+		p.heap.Gather()
+		pending := p.staging.pending().Union(p.heap.Pending()).Union(p.pinned.Pending())
+		waitErr = cmp.Or(waitErr, waitOutsideCaptures(pending))
+	}
 	p.staging.reclaim()
 	return classify(cmp.Or(p.heap.Trim(), p.pinned.Trim(), p.unloadIdleModules(), waitErr))
 }

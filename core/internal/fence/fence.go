@@ -34,16 +34,23 @@ func (f Fence) Captured() bool { return !f.Passed() && f.Line.capture != 0 }
 // Record puts an event behind the fence, if there is none, so that it stops covering later work.
 // The caller vouches for the stream, as for Timeline.Record.
 func (f Fence) Record() (err error) {
-	if f.Passed() {
-		return nil
-	}
-	f.Line.mu.Lock()
-	recorded := f.Line.indexOf(f.Seq) < len(f.Line.marks.queue)
-	f.Line.mu.Unlock()
-	if !recorded {
+	if !f.Passed() && !f.recorded() {
 		_, err = f.Line.Record()
 	}
 	return err
+}
+
+// Lend notes that another pool holds the fence, so that its own waits for it before closing.
+func (f Fence) Lend() {
+	if !f.Passed() && !f.Captured() && !f.recorded() {
+		f.Line.registry.unfenced.Store(true)
+	}
+}
+
+func (f Fence) recorded() bool {
+	f.Line.mu.Lock()
+	defer f.Line.mu.Unlock()
+	return f.Line.indexOf(f.Seq) < len(f.Line.marks.queue)
 }
 
 // Poll asks the driver whether the fence has passed.

@@ -81,6 +81,9 @@ func (t *Timeline) release(m *mark) {
 // markFor returns the earliest mark that covers seq, recording one if need be. It returns nil
 // if seq has passed, or with an error.
 func (t *Timeline) markFor(seq uint64) (*mark, error) {
+	if t.registry.closed.Load() {
+		t.End() // Close did not find it, as it had been reaped
+	}
 	if seq <= t.passed.Load() {
 		return nil, nil
 	}

@@ -19,6 +19,7 @@ type Registry struct {
 	// unfenced says that some work has no event behind it, because one could not be recorded.
 	unfenced atomic.Bool
 	shutDown atomic.Bool
+	closed   atomic.Bool
 
 	// No timeline's lock is taken under mu.
 	mu      sync.Mutex
@@ -184,6 +185,7 @@ func (r *Registry) Pending() (pending Set) {
 
 // Close passes every fence and destroys every event. The caller has waited for Pending.
 func (r *Registry) Close() {
+	r.closed.Store(true)
 	for _, t := range r.all() {
 		t.mu.Lock()
 		t.End()
