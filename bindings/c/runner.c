@@ -191,6 +191,9 @@ int main(int argc, char **argv) {
   device = getenv("GPUPOOL_TEST_DEVICE") ? getenv("GPUPOOL_TEST_DEVICE") : "host";
   setvbuf(stdout, NULL, _IOLBF, 0);
 
+  gpupool_pool shared; // It keeps the CUDA context, which each scenario's pool would otherwise make anew.
+  if (gpupool_default_pool(device, &shared) != GPUPOOL_OK) return fprintf(stderr, "%s\n", gpupool_last_error()), 2;
+
   char pattern[1024];
   snprintf(pattern, sizeof pattern, "%s/*.txt", directory);
   glob_t files = {0};

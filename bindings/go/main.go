@@ -36,6 +36,10 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	// It keeps the CUDA context, which each scenario's pool would otherwise make anew.
+	if _, err := core.DefaultPool(device); err != nil {
+		log.Fatal(err)
+	}
 	foreign := "cuda"
 	if strings.HasPrefix(device, "cuda") {
 		foreign = "host"

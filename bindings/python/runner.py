@@ -73,6 +73,8 @@ def play(scenario: Scenario, directory: Path, device: str) -> str | None:
 
 def main(directory: Path) -> int:
     device = os.environ.get("GPUPOOL_TEST_DEVICE") or "host"
+    # It keeps the CUDA context, which each scenario's pool would otherwise make anew.
+    gpupool.default_pool(device)
     foreign = "host" if device.startswith("cuda") else "cuda"
     passed = failed = skipped = 0
     for scenario in load(directory):

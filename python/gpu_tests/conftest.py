@@ -9,6 +9,7 @@ import textwrap
 import threading
 
 import pytest
+from numba_suite import restore_row_stack
 
 import gpupool
 
@@ -42,6 +43,7 @@ def cupy():
 @pytest.fixture
 def numba():
     cuda = pytest.importorskip("numba.cuda")
+    restore_row_stack()
     gpupool.numba.install()
     return cuda
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy
 import pytest
 
 MODULES = [
@@ -30,6 +31,15 @@ MODULES = [
     "cudapy.test_matmul",
     "cudapy.test_vectorize_device",
 ]
+
+
+def restore_row_stack():
+    """numba-cuda 0.30 compiles no kernel without this name, which NumPy 2.5 removed."""
+    vars(numpy).setdefault("row_stack", numpy.vstack)
+
+
+def pytest_configure():
+    restore_row_stack()
 
 
 @pytest.fixture(scope="class")

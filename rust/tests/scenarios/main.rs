@@ -66,6 +66,8 @@ fn main() -> Outcome<ExitCode> {
     let directory = (env::args_os().skip(1).map(PathBuf::from))
         .find(|path| path.is_dir())
         .unwrap_or("../bindings/scenarios".into());
+    // It keeps the CUDA context, which each scenario's pool would otherwise make anew.
+    gpupool::untyped::default_pool(&common::device())?;
     let absent = match common::device().starts_with("cuda") {
         true => "host",
         false => "cuda",
