@@ -22,6 +22,7 @@ import gpupool
 from . import _calls
 from . import _convert as cv
 from ._handle import %s
+from ._sizes import parse_option
 `, bases(api))
 	// Finalizers call Discard and the loader calls Quiesce.
 	functions := slices.DeleteFunc(slices.Clone(api.Functions), func(call *model.Func) bool {

@@ -14,9 +14,14 @@ type param struct{ name, hint, preset string }
 // method writes a function, a method, a property or a constructor.
 func (f file) method(call *model.Func) {
 	params, args := signature(call)
+	for i, p := range params {
+		if slices.Contains(sizesOf(call), p.name) {
+			params[i].hint = strings.Replace(p.hint, "int", "int | str", 1)
+		}
+	}
 	declared := declare(params)
 	name := methodName(call)
-	result := returns(emit.Map(call.Outputs(), func(v *model.Value) string { return hint(v.Type, false) }))
+	result := returns(emit.Map(call.Outputs(), func(v *model.Value) string { return hint(narrow(v.Type), false) }))
 	if constructed(call) != nil {
 		name, result = "__init__", "None"
 	}
@@ -29,6 +34,15 @@ func (f file) method(call *model.Func) {
 	f.List("def "+name+"(", declared, ",", ") -> "+result+":")
 	f.Indent(func() {
 		f.docstring(methodDoc(call))
+		for _, size := range sizesOf(call) {
+			f.Line("if isinstance(%s, str):\n    %[1]s = parse_option(%[1]s, %[1]q)", size)
+		}
+		if revokes(call) {
+			f.Line("if self._views:\n    self._views.revoke()")
+		}
+		if checksLayout(call) {
+			f.Line(`self._layout.check(data, "data", offset is None)`)
+		}
 		f.gatherOptions(call)
 		f.body(call, args)
 	})
@@ -97,15 +111,19 @@ func optional(name string, t model.Type) (param, string) {
 	return p, zero + " if " + name + " is None else " + arg
 }
 
-// declare spells the parameters. Only those after the last required one can have a default.
+// required counts the parameters up to the last that has no default. Only later ones can have one.
+func required(params []param) int {
+	count := len(params)
+	for count > 0 && params[count-1].preset != "" {
+		count--
+	}
+	return count
+}
+
 func declare(params []param) []string {
-	declared := make([]string, len(params))
-	trailing := true
-	for i, p := range slices.Backward(params) {
-		declared[i] = p.name + ": " + p.hint
-		if trailing = trailing && p.preset != ""; trailing {
-			declared[i] += " = " + p.preset
-		}
+	declared := emit.Map(params, func(p param) string { return p.name + ": " + p.hint })
+	for i := required(params); i < len(params); i++ {
+		declared[i] += " = " + params[i].preset
 	}
 	return declared
 }
@@ -125,6 +143,13 @@ func methodDoc(call *model.Func) model.Doc {
 			}
 		}
 	}
+	if names := sizesOf(call); len(names) > 0 {
+		doc = doc.Note("In Python, `" + strings.Join(names, "` and `") + "` may be text, such as \"8GiB\".")
+	}
+	if checksLayout(call) {
+		doc = doc.Note("In Python, data is any C-contiguous object with the buffer protocol, holding bytes or " +
+			"elements of this dtype. It must fill the buffer, unless offset is given.")
+	}
 	if call.Blocking {
 		doc = doc.Note("May block, without holding the GIL.")
 	}
@@ -139,35 +164,17 @@ func (f file) body(call *model.Func, args []string) {
 		return
 	}
 
-	outputs := call.Outputs()
-	var locals, raised, ended, parents []string
-	for _, v := range call.Inputs() {
-		name := ident(v.Name)
-		if v == call.Receiver {
-			name = "self"
-		}
-		// What a consumed handle kept alive, its successors need too.
-		if v.Parent || v.Consumed && len(outputs) > 0 {
-			parents = append(parents, name)
-		}
-		switch {
-		case v.Consumed && len(outputs) > 0:
-			ended = append(ended, name+"._owned = False")
-		case v.Consumed || v == call.Receiver && call.Destructor:
-			ended = append(ended, name+"._owned, "+name+"._parents = False, ()")
-		}
+	outputs, own := call.Outputs(), ownershipOf(call)
+	var locals, raised, ended []string
+	for _, name := range own.replaced {
+		ended = append(ended, name+"._owned = False")
+	}
+	for _, name := range own.ended {
+		ended = append(ended, name+"._owned, "+name+"._parents = False, ()")
 	}
 	for _, v := range outputs {
-		ownership := ""
-		if len(parents) > 0 {
-			ownership = ", " + tuple(parents)
-		}
-		h := cmp.Or(v.Type.Elem, &v.Type).Handle
-		if h != nil && (call.Borrowed || h.HoldsCallback || h.Destructor == nil) {
-			ownership += ", owned=False"
-		}
 		locals = append(locals, "c_"+v.C)
-		raised = append(raised, raise(v.Type, "c_"+v.C, ownership))
+		raised = append(raised, output(call, v, own.parents))
 	}
 
 	switch {
@@ -183,4 +190,22 @@ func (f file) body(call *model.Func, args []string) {
 		f.Line("%s", line)
 	}
 	f.returning(raised)
+}
+
+// output spells the public value of something that the low-level call returned.
+func output(call *model.Func, v *model.Value, parents []string) string {
+	if narrow(v.Type) != v.Type {
+		return each("item[0]", "c_"+v.C)
+	}
+	adoption := ""
+	if len(parents) > 0 {
+		adoption = ", " + tuple(parents)
+	}
+	if h := cmp.Or(v.Type.Elem, &v.Type).Handle; h != nil && !owns(call, h) {
+		adoption += ", owned=False"
+	}
+	if grantsWriting(call) {
+		adoption += ", writable=True"
+	}
+	return raise(v.Type, "c_"+v.C, adoption)
 }

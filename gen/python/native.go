@@ -25,6 +25,7 @@ func nativeFile(api *model.API, fingerprint string) emit.File {
 		n.Line("  ENTRY(%s),", callName(f))
 	}
 	n.Line("  {.symbol = NULL},\n};")
+	n.methods(api)
 	return n.File("python/native/calls.gen.c")
 }
 
@@ -83,38 +84,46 @@ func (n native) call(f *model.Func) {
 		for i, v := range f.Inputs() {
 			n.argument(v, fmt.Sprintf("args[%d], %q", i, argName(f, v)))
 		}
-		for _, r := range f.Results {
-			size := ""
-			if r.Type.Kind == model.StructKind && r.Type.Struct.Layout == model.Result {
-				size = " = {.struct_size = sizeof c_" + r.C + "}"
-			}
-			n.Line("%s%s;", model.Declare(r.Type.C(), "c_"+r.C), size)
-		}
-
-		macro := "CHECK"
-		if f.Retry {
-			macro = "CHECK_OR_COLLECT"
-		} else if !f.Fallible {
-			macro = "WITHOUT_GIL"
-		}
-		// A callback's reference is taken while the GIL is held, once nothing else can fail.
-		for _, p := range f.Params {
-			if p.Type.Kind == model.CallbackKind {
-				n.Line("Py_XINCREF(c_%s);", p.C)
-			}
-		}
-		n.List(macro+"(fn_"+callName(f)+"(", emit.Map(f.CParams, nativeArgument), "", "));")
-
-		switch outputs := emit.Map(f.Outputs(), func(v *model.Value) string { return lift(v.Type, "c_"+v.C) }); len(outputs) {
-		case 0:
-			n.Line("return Py_NewRef(Py_None);")
-		case 1:
-			n.Line("return %s;", outputs[0])
-		default:
-			n.tuple("return ", outputs)
-		}
+		n.invoke(f)
+		n.returning(emit.Map(f.Outputs(), func(v *model.Value) string { return lift(v.Type, "c_"+v.C) }))
 	})
 	n.Line("}")
+}
+
+// invoke declares the results and calls the library, once the arguments are in their locals.
+func (n native) invoke(f *model.Func) {
+	for _, r := range f.Results {
+		size := ""
+		if r.Type.Kind == model.StructKind && r.Type.Struct.Layout == model.Result {
+			size = " = {.struct_size = sizeof c_" + r.C + "}"
+		}
+		n.Line("%s%s;", model.Declare(r.Type.C(), "c_"+r.C), size)
+	}
+
+	macro := "CHECK"
+	if f.Retry {
+		macro = "CHECK_OR_COLLECT"
+	} else if !f.Fallible {
+		macro = "WITHOUT_GIL"
+	}
+	// A callback's reference is taken while the GIL is held, once nothing else can fail.
+	for _, p := range f.Params {
+		if p.Type.Kind == model.CallbackKind {
+			n.Line("Py_XINCREF(c_%s);", p.C)
+		}
+	}
+	n.List(macro+"(fn_"+callName(f)+"(", emit.Map(f.CParams, nativeArgument), "", "));")
+}
+
+func (n native) returning(outputs []string) {
+	switch len(outputs) {
+	case 0:
+		n.Line("return Py_NewRef(Py_None);")
+	case 1:
+		n.Line("return %s;", outputs[0])
+	default:
+		n.tuple("return ", outputs)
+	}
 }
 
 func (n native) argument(v *model.Value, source string) {

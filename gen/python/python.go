@@ -3,7 +3,8 @@
 //   - _calls.py has one function for each C call, through ctypes. It takes handle objects, numbers,
 //     buffers and tuples, and returns numbers and tuples.
 //   - native/calls.gen.c has the same functions as an abi3 module, and replaces them if it was built.
-//   - _api.py has the classes, with their docs and ownership, and _errors.py the exceptions.
+//   - _api.py has the classes, with their docs and ownership, and _errors.py the exceptions. The abi3
+//     module has most of their methods too, and replaces those as well.
 package python
 
 import (
@@ -51,8 +52,10 @@ func tuple(items []string) string {
 	if len(items) == 1 {
 		return "(" + items[0] + ",)"
 	}
-	return "(" + strings.Join(items, ", ") + ")"
+	return parenthesized(items)
 }
+
+func parenthesized(items []string) string { return "(" + strings.Join(items, ", ") + ")" }
 
 // file is a Python module being written.
 type file struct {

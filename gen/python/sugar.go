@@ -3,26 +3,64 @@ package python
 import (
 	"slices"
 
+	"github.com/gpupool/gpupool/gen/emit"
 	"github.com/gpupool/gpupool/gen/model"
 )
 
 // sugared lists the handles whose public class is written by hand, as a subclass of the generated
 // NAMEBase. The methods listed are given another signature there, so their generated form is private.
 var sugared = map[model.Name][]model.Name{
-	"Pool":        {"Alloc", "AllocPartitioned", "Wrap", "WrapStream", "LoadModule"},
+	"Pool":        {"Alloc", "AllocPartitioned", "Wrap", "WrapStream", "LoadModule", "Scope"},
 	"Stream":      {"Guard"},
 	"Fence":       {},
-	"Buffer":      {"Upload", "Download", "Fill", "FillRange", "Partition"},
+	"Buffer":      {"Download", "Fill", "FillRange", "Partition"},
 	"Guard":       {},
 	"Partitioned": {},
 	"Transaction": {"Alloc"},
-	"Scope":       {"Alloc"},
+	"Scope":       {"Alloc", "Scope"},
 	"Arena":       {"Alloc"},
 	"Kernel":      {},
 }
 
 // defaults overrides the zero value as the default of parameters, by name.
 var defaults = map[model.Name]string{"device": `"auto"`, "align": "0"}
+
+// sizes lists, by call, the parameters that may be written as text, such as "8GiB".
+var sizes = map[string][]string{
+	"gpupool_open":           {"limit", "staging_limit"},
+	"gpupool_pool_set_limit": {"nbytes"},
+	"gpupool_pool_arena":     {"nbytes"},
+	"gpupool_arena_resize":   {"nbytes"},
+}
+
+func sizesOf(f *model.Func) []string {
+	params, _ := signature(f)
+	names := emit.Map(params, func(p param) string { return p.name })
+	return slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(sizes[f.C], name) })
+}
+
+// revokes reports whether the call ends an object that may have handed out views of host memory.
+func revokes(f *model.Func) bool {
+	return f.Owner != nil && (f.Owner.Name == "Guard" || f.Owner.Name == "Transaction") &&
+		slices.Contains(ownershipOf(f).ended, "self")
+}
+
+// checksLayout reports whether the call's data must suit the receiver's dtype and, with no offset, its size.
+func checksLayout(f *model.Func) bool { return f.C == "gpupool_buffer_upload" }
+
+// grantsWriting reports whether views and arrays of the guard that the call returns are writable.
+func grantsWriting(f *model.Func) bool {
+	return (f.Name == "Write" || f.Name == "WriteBlocking") && len(f.Results) == 1 && f.Results[0].Type.Go == "Guard"
+}
+
+// narrow turns a list of views into one of their first fields, the addresses. Python uses no more of
+// them, and an object for each would cost more than the guard.
+func narrow(t model.Type) model.Type {
+	if t.Kind == model.Slice && t.Elem.Go == "View" {
+		t.Elem = &t.Elem.Struct.Fields[0].Type
+	}
+	return t
+}
 
 func className(h *model.Handle) string {
 	if _, ok := sugared[h.Name]; ok {

@@ -12,6 +12,7 @@ import gpupool
 from . import _calls
 from . import _convert as cv
 from ._handle import Owner
+from ._sizes import parse_option
 
 __all__ = [
     "Access",
@@ -364,8 +365,8 @@ class PoolBase(Owner):
     def __init__(
         self,
         device: str = "auto",
-        limit: int | None = None,
-        staging_limit: int | None = None,
+        limit: int | str | None = None,
+        staging_limit: int | str | None = None,
         context: int | None = None,
         current_context: bool = False,
     ) -> None:
@@ -382,7 +383,13 @@ class PoolBase(Owner):
           the pool.
         - `current_context`: Uses the context that is current on the calling thread in place
           of the primary one.
+
+        In Python, `limit` and `staging_limit` may be text, such as "8GiB".
         """
+        if isinstance(limit, str):
+            limit = parse_option(limit, "limit")
+        if isinstance(staging_limit, str):
+            staging_limit = parse_option(staging_limit, "staging_limit")
         options = (
             0 if limit is None else limit,
             0 if staging_limit is None else staging_limit,
@@ -394,7 +401,7 @@ class PoolBase(Owner):
 
     def arena(
         self,
-        nbytes: int,
+        nbytes: int | str,
         memory: Memory | str | None = None,
         label: str | None = None,
     ) -> gpupool.Arena:
@@ -402,7 +409,11 @@ class PoolBase(Owner):
 
         - `memory`: Where the arena lies. The default is on the device.
         - `label`: Names the arena and its buffers in errors.
+
+        In Python, `nbytes` may be text, such as "8GiB".
         """
+        if isinstance(nbytes, str):
+            nbytes = parse_option(nbytes, "nbytes")
         options = (
             0 if memory is None else _MEMORY.number(memory, "memory"),
             "" if label is None else label,
@@ -554,12 +565,16 @@ class PoolBase(Owner):
         c_out = _calls.pool_get_info(self)
         return DeviceInfo._lift(c_out)
 
-    def set_limit(self, nbytes: int) -> None:
+    def set_limit(self, nbytes: int | str) -> None:
         """Changes the most device memory that the pool may hold; zero means no limit. If the
         pool holds more, it trims, and fails if that is not enough.
 
+        In Python, `nbytes` may be text, such as "8GiB".
+
         May block, without holding the GIL.
         """
+        if isinstance(nbytes, str):
+            nbytes = parse_option(nbytes, "nbytes")
         _calls.pool_set_limit(self, nbytes)
 
     def trim(self) -> None:
@@ -586,7 +601,7 @@ class PoolBase(Owner):
         """Tells, as text for people, what is still live: a line for each label, largest first."""
         return _calls.pool_report(self)
 
-    def scope(self, stream: gpupool.Stream) -> gpupool.Scope:
+    def _scope(self, stream: gpupool.Stream) -> gpupool.Scope:
         """Opens a scope on the stream."""
         c_out = _calls.pool_scope(self, stream)
         return gpupool.Scope._adopt(c_out, (self, stream))
@@ -662,13 +677,13 @@ class StreamBase(Owner):
         """
         _calls.stream_wait(self, fence)
 
-    def _guard(self, uses: cv.Sequence[Use]) -> tuple[gpupool.Guard, list[View]]:
+    def _guard(self, uses: cv.Sequence[Use]) -> tuple[gpupool.Guard, list[int]]:
         """Guards several buffers on the stream, all or none, and tells where each lies. One
         fence releases them all. A buffer that is named for both reading and writing is
         written.
         """
         c_out, c_views = _calls.stream_guard(self, [Use._lower(item) for item in uses], len(uses))
-        return (gpupool.Guard._adopt(c_out, (self,)), [View._lift(item) for item in c_views])
+        return (gpupool.Guard._adopt(c_out, (self,)), [item[0] for item in c_views])
 
     def stats(self) -> StreamStats:
         """Returns the stream's figures. Memory allocated in a capture is the graph's, and not
@@ -782,7 +797,7 @@ class BufferBase(Owner):
         the last write and every read since.
         """
         c_out = _calls.buffer_write(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream))
+        return gpupool.Guard._adopt(c_out, (self, stream), writable=True)
 
     def read_blocking(self) -> gpupool.Guard:
         """Waits for the last write, and then lets anyone read the buffer. The reading must be
@@ -800,7 +815,7 @@ class BufferBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.buffer_write_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self,))
+        return gpupool.Guard._adopt(c_out, (self,), writable=True)
 
     def into_read(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.read` of a buffer that has no guard, and that is freed on the release."""
@@ -836,11 +851,15 @@ class BufferBase(Owner):
         """Reports whether two buffers are parts of one allocation."""
         return _calls.buffer_shares_allocation(self, other)
 
-    def _upload(self, data: cv.Bytes, stream: gpupool.Stream, offset: int | None = None) -> None:
+    def upload(self, data: cv.Bytes, stream: gpupool.Stream, offset: int | None = None) -> None:
         """Writes data to the buffer from the element at offset on, in the stream's order. data
         is the caller's again when the call returns, which is at once unless staging is at its
         limit.
+
+        In Python, data is any C-contiguous object with the buffer protocol, holding bytes or
+        elements of this dtype. It must fill the buffer, unless offset is given.
         """
+        self._layout.check(data, "data", offset is None)
         _calls.buffer_upload(self, data, stream, 0 if offset is None else offset)
 
     def _download(self, out: cv.Bytes, offset: int | None = None) -> None:
@@ -898,6 +917,8 @@ class GuardBase(Owner):
 
     def release(self) -> None:
         """Ends the guard. Later guards follow the work that its stream has been given by now."""
+        if self._views:
+            self._views.revoke()
         _calls.guard_release(self)
         self._owned, self._parents = False, ()
 
@@ -906,11 +927,15 @@ class GuardBase(Owner):
         guards may share one fence, and a blocking guard may so end before the work that it
         started.
         """
+        if self._views:
+            self._views.revoke()
         _calls.guard_release_at(self, fence)
         self._owned, self._parents = False, ()
 
     def release_synchronized(self) -> None:
         """Ends a guard whose work is known to be over, and records nothing."""
+        if self._views:
+            self._views.revoke()
         _calls.guard_release_synchronized(self)
         self._owned, self._parents = False, ()
 
@@ -970,13 +995,17 @@ class ArenaBase(Owner):
         """
         _calls.arena_defrag(self, stream)
 
-    def resize(self, nbytes: int, stream: gpupool.Stream) -> None:
+    def resize(self, nbytes: int | str, stream: gpupool.Stream) -> None:
         """Changes the arena's capacity, in the stream's order, and keeps contents and ids. If
         what is live or held cannot fit, it fails and changes nothing.
 
         Growing moves the buffers to a new block. If some cannot move, or the pool cannot hold
         both blocks, the new room is a block apart, and no buffer spans the two.
+
+        In Python, `nbytes` may be text, such as "8GiB".
         """
+        if isinstance(nbytes, str):
+            nbytes = parse_option(nbytes, "nbytes")
         _calls.arena_resize(self, nbytes, stream)
 
     def __exit__(self, *exception: object) -> None:
@@ -1012,7 +1041,7 @@ class PartitionedBase(Owner):
     def write(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.write` of the whole, which the parts must cover."""
         c_out = _calls.partitioned_write(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream))
+        return gpupool.Guard._adopt(c_out, (self, stream), writable=True)
 
     def read_blocking(self) -> gpupool.Guard:
         """`Buffer.read_blocking` of the whole, which the parts must cover.
@@ -1028,7 +1057,7 @@ class PartitionedBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.partitioned_write_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self,))
+        return gpupool.Guard._adopt(c_out, (self,), writable=True)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -1080,7 +1109,7 @@ class ScopeBase(Owner):
         """
         _calls.scope_set_label(self, label)
 
-    def scope(self) -> gpupool.Scope:
+    def _scope(self) -> gpupool.Scope:
         """Opens a scope inside this one, which ends with it at the latest."""
         c_out = _calls.scope_scope(self)
         return gpupool.Scope._adopt(c_out, (self,))
@@ -1144,6 +1173,8 @@ class TransactionBase(Owner):
         """Gives the memory back, for reuse after the work that the stream has been given by now.
         It does not flush.
         """
+        if self._views:
+            self._views.revoke()
         _calls.transaction_end(self)
         self._owned, self._parents = False, ()
 

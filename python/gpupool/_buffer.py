@@ -8,8 +8,8 @@ from typing import Any, TypeVar, overload
 
 import gpupool
 
-from . import _api, _calls, _dlpack, _exports
-from ._convert import Bytes, view_of
+from . import _api, _dlpack, _exports
+from ._convert import Bytes
 from ._errors import InvalidArgumentError
 from ._layout import Layout, opaque
 
@@ -37,8 +37,7 @@ class Buffer(_api.BufferBase):
         self._layout = layout
         return self
 
-    @functools.cached_property
-    def _layout(self) -> Layout:
+    def _find_layout(self) -> Layout:
         info = self.info()
         return Layout(info.count, opaque(info.element_bytes))
 
@@ -68,15 +67,6 @@ class Buffer(_api.BufferBase):
         """The size in bytes."""
         return self._layout.nbytes
 
-    def upload(self, data: Bytes, stream: gpupool.Stream, offset: int | None = None) -> None:
-        """Copies data into the buffer, in stream order. data is yours again on return.
-
-        data is any C-contiguous object with the buffer protocol, holding bytes or elements of this
-        dtype. It must fill the buffer, unless offset names the element at which it starts.
-        """
-        self._check(data, "data", self._layout.nbytes if offset is None else None)
-        _calls.buffer_upload(self, data, stream, offset or 0)
-
     @overload
     def download(self, *, offset: int | None = None, count: int | None = None) -> memoryview: ...
 
@@ -98,7 +88,7 @@ class Buffer(_api.BufferBase):
         if out is None:
             out = layout.new_memory()
         else:
-            self._check(out, "out", layout.nbytes if offset is None or count is not None else None)
+            layout.check(out, "out", offset is None or count is not None)
         self._download(out, offset or 0)
         return out
 
@@ -119,24 +109,13 @@ class Buffer(_api.BufferBase):
         parts = zip(self._partition(spans), spans, strict=True)
         return [part._typed(Layout(span.count, dtype)) for part, span in parts]
 
-    def write(self, stream: gpupool.Stream) -> gpupool.Guard:
-        guard = gpupool.Guard._adopt(_calls.buffer_write(self, stream), (self, stream))
-        guard._writable = True
-        return guard
-
-    def read_blocking(self) -> gpupool.Guard:
-        return super().read_blocking()._typed(self._layout, writable=False)
-
-    def write_blocking(self) -> gpupool.Guard:
-        return super().write_blocking()._typed(self._layout, writable=True)
-
     def into_read(self, stream: gpupool.Stream) -> gpupool.Guard:
         _ = self._layout, self._place  # an export needs these, and could not ask afterwards
         return super().into_read(stream)
 
     def into_read_blocking(self) -> gpupool.Guard:
-        layout, _ = self._layout, self._place
-        return super().into_read_blocking()._typed(layout, writable=False)
+        _ = self._layout, self._place
+        return super().into_read_blocking()
 
     def __dlpack__(
         self,
@@ -186,18 +165,6 @@ class Buffer(_api.BufferBase):
             )
         return left if count is None else count
 
-    def _check(self, memory: Bytes, name: str, nbytes: int | None) -> None:
-        view = view_of(memory, name)
-        if not self._layout.dtype.accepts(view):
-            raise InvalidArgumentError(
-                f"{name} has elements of format {view.format!r}, but the buffer holds {self.dtype}"
-            )
-        if nbytes is not None and view.nbytes != nbytes:
-            raise InvalidArgumentError(
-                f"{name} has {view.nbytes} bytes, not {nbytes}, for a buffer of {self._layout}: "
-                "pass offset to copy a part"
-            )
-
     def _describe(self) -> str:
         return f"{self._layout} in {self.info().memory} memory"
 
@@ -205,7 +172,6 @@ class Buffer(_api.BufferBase):
 class Partitioned(_api.PartitionedBase):
     __doc__ = f"{_api.PartitionedBase.__doc__}\n\nIt is a sequence of its parts."
 
-    _layout: Layout
     _place: _exports.Place
 
     def part(self, index: int) -> Buffer:
@@ -217,15 +183,6 @@ class Partitioned(_api.PartitionedBase):
 
     def __getitem__(self, index: int) -> Buffer:
         return self.part(range(self.count)[index])
-
-    def write(self, stream: gpupool.Stream) -> gpupool.Guard:
-        return super().write(stream)._typed(self._layout, writable=True)
-
-    def read_blocking(self) -> gpupool.Guard:
-        return super().read_blocking()._typed(self._layout, writable=False)
-
-    def write_blocking(self) -> gpupool.Guard:
-        return super().write_blocking()._typed(self._layout, writable=True)
 
     def _describe(self) -> str:
         return f"{self._layout} in {self.count} parts"

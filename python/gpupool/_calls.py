@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="b090d50ab8fbe648", calls=globals())
+_library = Library(abi_version=1, fingerprint="25337b8ca8882e93", calls=globals())
 
 
 class ArenaOptions(ct.Structure):

@@ -169,7 +169,7 @@ class Numbering(Generic[_Member]):
         self._members = {number: member for member, number in numbers.items()}
 
     def number(self, member: str, name: str) -> int:
-        if member not in self._numbers:
+        if not isinstance(member, str) or member not in self._numbers:
             choices = ", ".join(map(repr, self._numbers))
             raise InvalidArgumentError(f"{name} is {member!r}: it must be one of {choices}")
         return self._numbers[member]

@@ -7,7 +7,6 @@ from typing import Any
 import gpupool
 
 from . import _api, _dlpack, _exports
-from ._layout import Layout, dtype_of
 from ._views import HostViews
 
 
@@ -24,17 +23,15 @@ def write(buffer: gpupool.Buffer) -> _api.Use:
 class Guard(_api.GuardBase):
     __doc__ = _api.GuardBase.__doc__
 
-    ptrs: tuple[int, ...] = ()
-    """For a guard from `Stream.guard`, the address of each use, until it is released."""
+    __slots__ = ("_ptrs",)  # so that setting it makes no __dict__
 
-    _layout: Layout | None = None
-    _writable = False
-    _views: HostViews | None = None
+    _ptrs: tuple[int, ...]
     _lent: gpupool.CudaArray | None = None
 
-    def _typed(self, layout: Layout | None, writable: bool) -> Guard:
-        self._layout, self._writable = layout, writable
-        return self
+    @property
+    def ptrs(self) -> tuple[int, ...]:
+        """For a guard from `Stream.guard`, the address of each use, until it is released."""
+        return getattr(self, "_ptrs", ()) if self._owned else ()
 
     @property
     def host(self) -> memoryview:
@@ -43,9 +40,9 @@ class Guard(_api.GuardBase):
         It is read-only under a read. Releasing the guard invalidates it, and raises BufferError
         while a NumPy array or a slice made from it exists.
         """
-        layout = self._layout or Layout(self.nbytes, dtype_of("uint8"))
-        self._views = self._views or HostViews()
-        return self._views.open(self, self.host_ptr, layout, self._writable)
+        address, layout = self.host_ptr, self._source()._layout
+        self._views = self._views or HostViews("release a guard")
+        return self._views.open(self, address, layout, self._writable)
 
     def __dlpack__(
         self,
@@ -89,24 +86,6 @@ class Guard(_api.GuardBase):
         source = self._source()
         device = source._place.device(blocking=self._stream() is None)
         return _dlpack.Description(self.ptr, source._layout, device, self._writable)
-
-    def release(self) -> None:
-        if self._views:
-            self._views.revoke("release a guard")
-        _api.GuardBase.release(self)
-        self.ptrs = ()
-
-    def release_at(self, fence: gpupool.Fence) -> None:
-        if self._views:
-            self._views.revoke("release a guard")
-        super().release_at(fence)
-        self.ptrs = ()
-
-    def release_synchronized(self) -> None:
-        if self._views:
-            self._views.revoke("release a guard")
-        super().release_synchronized()
-        self.ptrs = ()
 
     def _describe(self) -> str:
         if self.ptrs:

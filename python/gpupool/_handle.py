@@ -1,35 +1,68 @@
 """What every object of the API shares: a handle, and what must outlive it."""
 
+from __future__ import annotations
+
+import functools
 import sys
 from collections.abc import Callable
-from typing import NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
 from . import _calls
 from ._errors import Error
 
+if TYPE_CHECKING:
+    from ._layout import Layout
+    from ._views import HostViews
 
-class Handle:
+if TYPE_CHECKING or not _calls._library.native:
+
+    class Object:
+        """The state that generated methods work on. native/object.c has the same in C."""
+
+        _handle = 0
+        _owned = False  # whether dropping this object ends the handle
+        _parents: tuple[object, ...] = ()
+        _views: HostViews | None = None  # revoked before the handle ends
+        _writable = False  # whether views and arrays of its memory are
+        _find_layout: Callable[[], Layout]
+
+        @functools.cached_property
+        def _layout(self) -> Layout:
+            """The dtype and shape of its memory. Whoever makes the object usually sets this."""
+            return self._find_layout()
+
+        def __enter__(self) -> Self:
+            return self
+
+        def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+            # At exit the modules may be gone, and the process is about to give everything back.
+            if self._owned and not is_finalizing():
+                _calls.discard(self)
+
+else:
+    Object = _calls._library.native.Object
+
+
+class Handle(Object):
     """An object that lives in the library. Two are equal when they stand for the same one."""
-
-    _handle = 0
-    _owned = False  # whether dropping this object ends the handle
-    _parents: tuple[object, ...] = ()
 
     def __init__(self) -> None:
         raise TypeError(f"a {type(self).__name__} is not made directly: see gpupool.Pool")
 
     @classmethod
-    def _adopt(cls, handle: int, parents: tuple[object, ...] = (), owned: bool = True) -> Self:
-        self = object.__new__(cls)
+    def _adopt(
+        cls,
+        handle: int,
+        parents: tuple[object, ...] = (),
+        owned: bool = True,
+        writable: bool = False,
+    ) -> Self:
+        self = cls.__new__(cls)
         self._handle = handle
         self._owned = owned
         self._parents = parents
+        self._writable = writable
         return self
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # At exit the modules may be gone, and the process is about to give everything back.
-        if self._owned and not is_finalizing():
-            _calls.discard(self)
 
     def __eq__(self, other: object) -> bool:
         return self._handle == other._handle if isinstance(other, Handle) else NotImplemented
@@ -47,12 +80,12 @@ class Handle:
             details = "(no longer usable)"
         return f"<gpupool.{type(self).__name__} {details}>"
 
+    def _find_layout(self) -> Layout:
+        raise AttributeError(f"a {type(self).__name__} has no layout")
+
     def _describe(self) -> str:
         return f"{self._handle:#x}"
 
 
 class Owner(Handle):
     """A handle that a `with` block ends. Dropping the last reference ends it too, later."""
-
-    def __enter__(self) -> Self:
-        return self

@@ -1,5 +1,6 @@
 """Element types and shapes. The library knows only a count and an element size."""
 
+import functools
 import importlib
 import math
 import mmap
@@ -8,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
-from ._convert import wrong_type
+from ._convert import Bytes, wrong_type
 from ._errors import InvalidArgumentError
 
 Shape = SupportsIndex | Sequence[SupportsIndex]
@@ -43,8 +44,8 @@ class DType(NamedTuple):
         return f"<{kinds.get(self.name.rstrip('0123456789'), 'V')}{self.itemsize}"
 
     def accepts(self, view: memoryview) -> bool:
-        """Reports whether copying to or from view keeps values. Plain bytes go with anything."""
-        if view.format == self.code or view.itemsize == 1 or self.itemsize == 1:
+        """Reports whether copying to or from view, whose elements are not bytes, keeps values."""
+        if view.format == self.code or self.itemsize == 1:
             return True
         if view.itemsize != self.itemsize:
             return False
@@ -107,7 +108,9 @@ def opaque(itemsize: int) -> DType:
 
 
 class Layout:
-    __slots__ = ("count", "dtype", "nbytes", "shape")
+    """A shape of elements. Buffers share layouts, so none may change."""
+
+    __slots__ = ("code", "count", "dtype", "itemsize", "nbytes", "shape")
 
     def __init__(self, shape: Any, dtype: DType) -> None:
         if type(shape) is int and shape >= 0:
@@ -117,10 +120,28 @@ class Layout:
             self.shape = _dimensions(shape)
             self.count = math.prod(self.shape)
         self.dtype = dtype
+        self.code, self.itemsize = dtype.code, dtype.itemsize  # at hand for the hot paths
         self.nbytes = self.count * dtype.itemsize
 
     def __str__(self) -> str:
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+    def check(self, memory: Bytes, name: str, whole: bool) -> None:
+        """Raises unless memory holds bytes or such elements, and all of them if whole."""
+        try:
+            view = memoryview(memory)
+        except TypeError:
+            raise wrong_type(memory, name, "a bytes-like object") from None
+        if view.itemsize != 1 and not self.dtype.accepts(view):
+            raise InvalidArgumentError(
+                f"{name} has elements of format {view.format!r}, "
+                f"but the buffer holds {self.dtype.name}"
+            )
+        if whole and view.nbytes != self.nbytes:
+            raise InvalidArgumentError(
+                f"{name} has {view.nbytes} bytes, not {self.nbytes}, for {self}: "
+                "pass offset to copy a part"
+            )
 
     def view(self, memory: Any) -> memoryview:
         """Views memory with this type and shape, or as bytes if that needs a missing NumPy."""
@@ -140,6 +161,25 @@ class Layout:
         if self.nbytes >= 1 << 20:
             return self.view(mmap.mmap(-1, self.nbytes, flags=mmap.MAP_PRIVATE))
         return self.view(bytearray(self.nbytes))
+
+
+def layout_of(shape: Any, dtype: Any) -> Layout:
+    """Returns a layout, which is a shared one if it was asked for lately."""
+    # Only true integers make a key: 2.0 equals 2, and a tensor may change.
+    if type(shape) is int or (type(shape) is tuple and _JUST_INT.issuperset(map(type, shape))):
+        try:
+            return _recent_layout(shape, dtype)
+        except TypeError:  # a list of fields has no hash
+            pass
+    return Layout(shape, dtype_of(dtype))
+
+
+_JUST_INT = frozenset([int])
+
+
+@functools.lru_cache(maxsize=1024)
+def _recent_layout(shape: Shape, dtype: object) -> Layout:
+    return Layout(shape, dtype_of(dtype))
 
 
 def _dimensions(shape: Any) -> tuple[int, ...]:

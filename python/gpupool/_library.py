@@ -11,8 +11,10 @@ import importlib
 import os
 import threading
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from . import _methods
 from ._errors import OUT_OF_MEMORY, Error, from_status
 
 _REMEDY = (
@@ -39,12 +41,22 @@ def find() -> str:
     return os.path.abspath(path)
 
 
+def _native_module(fingerprint: str) -> ModuleType | None:
+    try:
+        native = importlib.import_module("gpupool._native")
+    except ImportError:
+        return None
+    return native if fingerprint == native.FINGERPRINT else None
+
+
 class Library:
     """The C library. Its arguments must be ctypes values, which carry their own types."""
 
     def __init__(self, abi_version: int, fingerprint: str, calls: dict[str, Any]) -> None:
         self._abi_version = abi_version
-        self._fingerprint = fingerprint
+        self._binding = os.environ.get("GPUPOOL_BINDING", "")
+        # Chosen now, as the classes derive from its type. It does not link to the library.
+        self.native = None if self._binding == "ctypes" else _native_module(fingerprint)
         self._calls = calls
         self._lock = threading.RLock()
         self._dll: ct.CDLL | None = None
@@ -86,7 +98,7 @@ class Library:
             if self._dll is None:
                 dll = self._open()
                 dll.gpupool_last_error.restype = ct.c_char_p
-                self._calls.update(self._native_calls(dll))
+                self._bind(dll)
                 # The library's own exit handler is too late: no callback may reach an
                 # interpreter that is finalizing.
                 atexit.register(dll.gpupool_quiesce)
@@ -107,21 +119,16 @@ class Library:
             )
         return dll
 
-    def _native_calls(self, dll: ct.CDLL) -> dict[str, Any]:
-        choice = os.environ.get("GPUPOOL_BINDING", "")
-        if choice not in ("", "ctypes", "native"):
-            raise LibraryError(f"GPUPOOL_BINDING is {choice!r}: it must be ctypes or native.")
-        if choice == "ctypes":
-            return {}
-        try:
-            native = importlib.import_module("gpupool._native")
-        except ImportError:
-            native = None
-        if native and self._fingerprint == native.FINGERPRINT:
-            return dict(native.bind(dll._handle))
-        if choice == "native":
+    def _bind(self, dll: ct.CDLL) -> None:
+        if self._binding not in ("", "ctypes", "native"):
+            raise LibraryError(
+                f"GPUPOOL_BINDING is {self._binding!r}: it must be ctypes or native."
+            )
+        if self.native:
+            self._calls.update(self.native.bind(dll._handle))
+            _methods.install(self.native)
+        elif self._binding == "native":
             raise LibraryError(
                 "GPUPOOL_BINDING is native, but that module is missing or stale: "
                 "run python/native/build.sh."
             )
-        return {}

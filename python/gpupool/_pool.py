@@ -7,7 +7,8 @@ from ._buffer import Buffer, Partitioned, Ranges, to_ranges
 from ._convert import Bytes
 from ._errors import InvalidArgumentError
 from ._exports import Place
-from ._layout import Layout, Shape, dtype_of
+from ._layout import Shape, layout_of
+from ._region import Scope
 from ._stream import Stream
 
 
@@ -32,10 +33,10 @@ class Pool(_api.PoolBase):
         dtype is a name such as "float32", or a NumPy dtype. Naming the stream that will use the
         buffer first lets it reuse what that stream has just freed. memory is "device" or "pinned".
         """
-        layout = Layout(shape, dtype_of(dtype))
-        return self._alloc(layout.count, layout.dtype.itemsize, stream, memory, label)._typed(
-            layout
-        )
+        layout = layout_of(shape, dtype)
+        buffer = self._alloc(layout.count, layout.itemsize, stream, memory, label)
+        buffer._layout = layout
+        return buffer
 
     def alloc_partitioned(
         self,
@@ -48,9 +49,9 @@ class Pool(_api.PoolBase):
         label: str = "",
     ) -> Partitioned:
         """Allocates as `alloc` does, and splits over sorted, disjoint element ranges."""
-        layout = Layout(shape, dtype_of(dtype))
+        layout = layout_of(shape, dtype)
         whole = self._alloc_partitioned(
-            layout.count, layout.dtype.itemsize, to_ranges(ranges), stream, memory, label
+            layout.count, layout.itemsize, to_ranges(ranges), stream, memory, label
         )
         whole._layout, whole._place = layout, Place(self, memory == "pinned")
         return whole
@@ -83,9 +84,9 @@ class Pool(_api.PoolBase):
         elif _imports.is_array(source):
             raise TypeError("an array has its own shape: pass the stream by name")
         else:
-            ptr, layout = source, Layout(shape, dtype_of("uint8" if dtype is None else dtype))
+            ptr, layout = source, layout_of(shape, "uint8" if dtype is None else dtype)
         keep = None if owner is None else lambda _error: owner
-        buffer = self._wrap(ptr, layout.count, layout.dtype.itemsize, stream, memory, label, keep)
+        buffer = self._wrap(ptr, layout.count, layout.itemsize, stream, memory, label, keep)
         return buffer._typed(layout)
 
     def wrap_stream(self, stream: SupportsIndex | CudaStream, lasting: bool = False) -> Stream:
@@ -101,6 +102,10 @@ class Pool(_api.PoolBase):
         wrapped = self._wrap_stream(handle, lasting)  # type: ignore[arg-type]
         wrapped._parents += (stream,)
         return wrapped
+
+    def scope(self, stream: Stream, label: str = "") -> Scope:
+        """Opens a scope on the stream. label names its temporaries, as `Scope.set_label` does."""
+        return self._scope(stream)._labelled(label)
 
     def load_module(self, image: str | Bytes) -> _api.Module:
         """Loads PTX, as text or bytes, or a cubin. An error carries the compiler's log."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from . import _api
-from ._layout import Layout, Shape, dtype_of
+from ._layout import Shape, layout_of
 from ._views import HostViews
 
 
@@ -17,20 +17,13 @@ class StagedBytes(NamedTuple):
 class Transaction(_api.TransactionBase):
     __doc__ = _api.TransactionBase.__doc__
 
-    _views: HostViews | None = None
-
     def alloc(self, shape: Shape, dtype: object = "uint8", align: int = 0) -> StagedBytes:
         """Claims staging memory for a count or a shape of elements.
 
         Ending the transaction invalidates the host view, and raises BufferError while a NumPy array
         or a slice made from it exists.
         """
-        layout = Layout(shape, dtype_of(dtype))
+        layout = layout_of(shape, dtype)
         staged = self._alloc(layout.nbytes, align)
-        self._views = self._views or HostViews()
+        self._views = self._views or HostViews("end a transaction")
         return StagedBytes(self._views.open(self, staged.host, layout, True), staged.device)
-
-    def end(self) -> None:
-        if self._views:
-            self._views.revoke("end a transaction")
-        super().end()

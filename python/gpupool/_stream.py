@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Generator
 from typing import Any
 
-from . import _api, _calls
+from . import _api
 from ._errors import Error
 from ._guard import Guard
 
@@ -20,14 +20,13 @@ class Stream(_api.StreamBase):
         Each use is `read(buffer)` or `write(buffer)`. One fence releases them all.
         """
         try:
-            fields = [(use.buffer, use.write) for use in uses]
+            guard, ptrs = self._guard(uses)
         except AttributeError:
             raise TypeError(
                 "each use must be gpupool.read(buffer) or gpupool.write(buffer)"
             ) from None
-        handle, views = _calls.stream_guard(self, fields, len(fields))
-        guard = Guard._adopt(handle, (self, uses))
-        guard.ptrs = tuple([view[0] for view in views])
+        guard._parents = (self, uses)
+        guard._ptrs = tuple(ptrs)
         return guard
 
     def __cuda_stream__(self) -> tuple[int, int]:

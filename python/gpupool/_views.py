@@ -14,7 +14,8 @@ class HostViews:
     NumPy array, keeps that array alive in turn, so a weak reference tells whether any is left.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, ending: str) -> None:
+        self._ending = ending  # what revoking is for, as the error says it
         self._open: list[tuple[weakref.ref[memoryview], weakref.ref[object]]] = []
 
     def open(self, owner: object, address: int, layout: Layout, writable: bool) -> memoryview:
@@ -26,7 +27,7 @@ class HostViews:
         self._open.append((weakref.ref(view), weakref.ref(memory)))
         return view
 
-    def revoke(self, action: str) -> None:
+    def revoke(self) -> None:
         """Invalidates the views, and raises BufferError if the memory can still be reached."""
         for view, _ in self._open:
             # A view that is exported refuses, and is caught below. One that is gone needs nothing.
@@ -35,6 +36,6 @@ class HostViews:
         self._open = [entry for entry in self._open if entry[1]() is not None]
         if self._open:
             raise BufferError(
-                f"cannot {action} while an array or a slice made from its host view exists: "
+                f"cannot {self._ending} while an array or a slice made from its host view exists: "
                 "delete that first, and copy what you want to keep"
             )

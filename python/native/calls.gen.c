@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "b090d50ab8fbe648";
+const char fingerprint[] = "25337b8ca8882e93";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -1394,4 +1394,1008 @@ const Call calls[] = {
   ENTRY(kernel_launch_with),
   ENTRY(subscription_close),
   {.symbol = NULL},
+};
+
+static inline bool to_access_member(PyObject *value, const char *name, void *out) {
+  static const Member members[] = {{"read_write", 0}, {"read", 1}, {"write", 2}, {0}};
+  return to_member(value, name, members, out);
+}
+
+static inline bool to_memory_member(PyObject *value, const char *name, void *out) {
+  static const Member members[] = {{"device", 0}, {"pinned", 1}, {0}};
+  return to_member(value, name, members, out);
+}
+
+static inline bool to_arg_kind_member(PyObject *value, const char *name, void *out) {
+  static const Member members[] = {{"read", 1}, {"write", 2}, {"int", 3}, {"float", 4}, {0}};
+  return to_member(value, name, members, out);
+}
+
+static inline bool to_use_record(PyObject *record, const char *name, void *out) {
+  gpupool_use *value = out;
+  FIELD(record, "buffer", to_handle, &value->buffer);
+  FIELD(record, "write", to_bool, &value->write);
+  return true;
+}
+
+static inline bool to_view_record(PyObject *record, const char *name, void *out) {
+  gpupool_view *value = out;
+  FIELD(record, "ptr", to_uint64, &value->ptr);
+  FIELD(record, "nbytes", to_int64, &value->bytes);
+  return true;
+}
+
+static inline bool to_dim_record(PyObject *record, const char *name, void *out) {
+  gpupool_dim *value = out;
+  FIELD(record, "x", to_int64, &value->x);
+  FIELD(record, "y", to_int64, &value->y);
+  FIELD(record, "z", to_int64, &value->z);
+  return true;
+}
+
+static inline bool to_arg_record(PyObject *record, const char *name, void *out) {
+  gpupool_arg *value = out;
+  FIELD(record, "kind", to_arg_kind_member, &value->kind);
+  FIELD(record, "buffer", to_handle, &value->buffer);
+  FIELD(record, "int", to_int64, &value->int_);
+  FIELD(record, "float", to_double, &value->float_);
+  return true;
+}
+
+static inline bool to_range_record(PyObject *record, const char *name, void *out) {
+  gpupool_range *value = out;
+  FIELD(record, "offset", to_int64, &value->offset);
+  FIELD(record, "count", to_int64, &value->count);
+  return true;
+}
+
+static inline bool to_staged_record(PyObject *record, const char *name, void *out) {
+  gpupool_staged *value = out;
+  FIELD(record, "host", to_uint64, &value->host);
+  FIELD(record, "device", to_uint64, &value->device);
+  return true;
+}
+
+static PyObject *class_pool;
+static PyObject *class_stream;
+static PyObject *class_buffer;
+static PyObject *class_guard;
+static PyObject *class_arena;
+static PyObject *class_partitioned;
+static PyObject *class_fence;
+static PyObject *class_scope;
+static PyObject *class_transaction;
+static PyObject *class_export;
+static PyObject *class_module;
+static PyObject *class_kernel;
+static PyObject *class_subscription;
+
+const Class classes[] = {
+  {"Pool", &class_pool},
+  {"Stream", &class_stream},
+  {"Buffer", &class_buffer},
+  {"Guard", &class_guard},
+  {"Arena", &class_arena},
+  {"Partitioned", &class_partitioned},
+  {"Fence", &class_fence},
+  {"Scope", &class_scope},
+  {"Transaction", &class_transaction},
+  {"Export", &class_export},
+  {"Module", &class_module},
+  {"Kernel", &class_kernel},
+  {"Subscription", &class_subscription},
+  {.name = NULL},
+};
+
+METHOD(pool_alloc_raw) {
+  UNPACK("alloc_raw", 1, "nbytes", "stream");
+  gpupool_pool c_pool = handle_of(self);
+  int64_t c_bytes;
+  if (!to_int64(args[0], "nbytes", &c_bytes)) return NULL;
+  gpupool_stream c_stream = 0;
+  if (is_set(args[1]) && !to_handle(args[1], "stream", &c_stream)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_pool_alloc_raw(c_pool, c_bytes, c_stream, &c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(pool_alloc_raw_aligned) {
+  UNPACK("alloc_raw_aligned", 1, "nbytes", "align", "stream");
+  gpupool_pool c_pool = handle_of(self);
+  int64_t c_bytes;
+  if (!to_int64(args[0], "nbytes", &c_bytes)) return NULL;
+  int64_t c_align = 0;
+  if (args[1] && !to_int64(args[1], "align", &c_align)) return NULL;
+  gpupool_stream c_stream = 0;
+  if (is_set(args[2]) && !to_handle(args[2], "stream", &c_stream)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_pool_alloc_raw_aligned(c_pool, c_bytes, c_align, c_stream, &c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(pool_alloc_raw_batch) {
+  UNPACK("alloc_raw_batch", 1, "sizes", "stream");
+  gpupool_pool c_pool = handle_of(self);
+  ARRAY(c_sizes, int64_t);
+  if (!to_array(args[0], "sizes", to_int64, &c_sizes)) return NULL;
+  gpupool_stream c_stream = 0;
+  if (is_set(args[1]) && !to_handle(args[1], "stream", &c_stream)) return NULL;
+  ARRAY(c_ptrs, gpupool_ptr);
+  if (!make_room(&c_ptrs, c_sizes.len)) return NULL;
+  CHECK_OR_COLLECT(fn_pool_alloc_raw_batch(
+    c_pool,
+    c_sizes.buf,
+    c_sizes.len,
+    c_stream,
+    c_ptrs.buf,
+    c_ptrs.len));
+  return from_array(&c_ptrs, from_uint64);
+}
+
+METHOD(pool_free_raw) {
+  UNPACK("free_raw", 1, "ptr", "stream");
+  gpupool_pool c_pool = handle_of(self);
+  gpupool_ptr c_ptr;
+  if (!to_uint64(args[0], "ptr", &c_ptr)) return NULL;
+  gpupool_stream c_stream = 0;
+  if (is_set(args[1]) && !to_handle(args[1], "stream", &c_stream)) return NULL;
+  CHECK(fn_pool_free_raw(c_pool, c_ptr, c_stream));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(pool_free_raw_batch) {
+  UNPACK("free_raw_batch", 1, "ptrs", "stream");
+  gpupool_pool c_pool = handle_of(self);
+  ARRAY(c_ptrs, gpupool_ptr);
+  if (!to_array(args[0], "ptrs", to_uint64, &c_ptrs)) return NULL;
+  gpupool_stream c_stream = 0;
+  if (is_set(args[1]) && !to_handle(args[1], "stream", &c_stream)) return NULL;
+  CHECK(fn_pool_free_raw_batch(c_pool, c_ptrs.buf, c_ptrs.len, c_stream));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(pool_record_use) {
+  UNPACK("record_use", 2, "ptr", "stream");
+  gpupool_pool c_pool = handle_of(self);
+  gpupool_ptr c_ptr;
+  if (!to_uint64(args[0], "ptr", &c_ptr)) return NULL;
+  gpupool_stream c_stream;
+  if (!to_handle(args[1], "stream", &c_stream)) return NULL;
+  CHECK_OR_COLLECT(fn_pool_record_use(c_pool, c_ptr, c_stream));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(pool_alloc) {
+  UNPACK("_alloc", 2, "count", "element_bytes", "stream", "memory", "label");
+  gpupool_pool c_pool = handle_of(self);
+  int64_t c_count;
+  if (!to_int64(args[0], "count", &c_count)) return NULL;
+  int64_t c_element_bytes;
+  if (!to_int64(args[1], "element_bytes", &c_element_bytes)) return NULL;
+  gpupool_stream c_stream = 0;
+  if (is_set(args[2]) && !to_handle(args[2], "stream", &c_stream)) return NULL;
+  gpupool_buffer_options c_options = {.struct_size = sizeof c_options};
+  if (is_set(args[3]) && !to_memory_member(args[3], "memory", &c_options.memory)) return NULL;
+  if (is_set(args[4]) && !to_string(args[4], "label", &c_options.label)) return NULL;
+  gpupool_buffer c_out;
+  CHECK_OR_COLLECT(fn_pool_alloc(c_pool, c_count, c_element_bytes, c_stream, &c_options, &c_out));
+  return adopt(class_buffer, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(pool_load_module) {
+  UNPACK("_load_module", 1, "image");
+  gpupool_pool c_pool = handle_of(self);
+  BORROWED(c_image);
+  if (!borrow(args[0], "image", false, &c_image)) return NULL;
+  gpupool_module c_out;
+  CHECK_OR_COLLECT(fn_pool_load_module(c_pool, c_image.buf, c_image.len, &c_out));
+  return adopt(class_module, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(pool_alloc_partitioned) {
+  UNPACK("_alloc_partitioned", 3, "count", "element_bytes", "ranges", "stream", "memory", "label");
+  gpupool_pool c_pool = handle_of(self);
+  int64_t c_count;
+  if (!to_int64(args[0], "count", &c_count)) return NULL;
+  int64_t c_element_bytes;
+  if (!to_int64(args[1], "element_bytes", &c_element_bytes)) return NULL;
+  ARRAY(c_ranges, gpupool_range);
+  if (!to_array(args[2], "ranges", to_range_record, &c_ranges)) return NULL;
+  gpupool_stream c_stream = 0;
+  if (is_set(args[3]) && !to_handle(args[3], "stream", &c_stream)) return NULL;
+  gpupool_buffer_options c_options = {.struct_size = sizeof c_options};
+  if (is_set(args[4]) && !to_memory_member(args[4], "memory", &c_options.memory)) return NULL;
+  if (is_set(args[5]) && !to_string(args[5], "label", &c_options.label)) return NULL;
+  gpupool_partitioned c_out;
+  CHECK_OR_COLLECT(fn_pool_alloc_partitioned(
+    c_pool,
+    c_count,
+    c_element_bytes,
+    c_ranges.buf,
+    c_ranges.len,
+    c_stream,
+    &c_options,
+    &c_out));
+  return adopt(class_partitioned, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(pool_trim) {
+  UNPACK("trim", 0);
+  gpupool_pool c_pool = handle_of(self);
+  CHECK_OR_COLLECT(fn_pool_trim(c_pool));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(pool_start_recording) {
+  UNPACK("start_recording", 1, "path");
+  gpupool_pool c_pool = handle_of(self);
+  const char *c_path;
+  if (!to_string(args[0], "path", &c_path)) return NULL;
+  CHECK_OR_COLLECT(fn_pool_start_recording(c_pool, c_path));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(pool_stop_recording) {
+  UNPACK("stop_recording", 0);
+  gpupool_pool c_pool = handle_of(self);
+  CHECK_OR_COLLECT(fn_pool_stop_recording(c_pool));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(pool_report) {
+  UNPACK("report", 0);
+  gpupool_pool c_pool = handle_of(self);
+  char *c_out;
+  CHECK_OR_COLLECT(fn_pool_report(c_pool, &c_out));
+  return from_owned_string(&c_out);
+}
+
+METHOD(pool_scope) {
+  UNPACK("_scope", 1, "stream");
+  gpupool_pool c_pool = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_scope c_out;
+  CHECK_OR_COLLECT(fn_pool_scope(c_pool, c_stream, &c_out));
+  return adopt(class_scope, c_out, OWNED, PyTuple_Pack(2, self, or_none(args[0])));
+}
+
+METHOD(pool_reset_peaks) {
+  UNPACK("reset_peaks", 0);
+  gpupool_pool c_pool = handle_of(self);
+  CHECK_OR_COLLECT(fn_pool_reset_peaks(c_pool));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(pool_available) {
+  UNPACK("available", 0);
+  gpupool_pool c_pool = handle_of(self);
+  int64_t c_out;
+  CHECK_OR_COLLECT(fn_pool_available(c_pool, &c_out));
+  return from_int64(&c_out);
+}
+
+METHOD(pool_new_stream) {
+  UNPACK("new_stream", 0);
+  gpupool_pool c_pool = handle_of(self);
+  gpupool_stream c_out;
+  CHECK_OR_COLLECT(fn_pool_new_stream(c_pool, &c_out));
+  return adopt(class_stream, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(pool_wrap_stream) {
+  UNPACK("_wrap_stream", 1, "handle", "lasting");
+  gpupool_pool c_pool = handle_of(self);
+  uintptr_t c_handle;
+  if (!to_uint64(args[0], "handle", &c_handle)) return NULL;
+  bool c_lasting = 0;
+  if (is_set(args[1]) && !to_bool(args[1], "lasting", &c_lasting)) return NULL;
+  gpupool_stream c_out;
+  CHECK_OR_COLLECT(fn_pool_wrap_stream(c_pool, c_handle, c_lasting, &c_out));
+  return adopt(class_stream, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(pool_close) {
+  UNPACK("close", 0);
+  gpupool_pool c_pool = handle_of(self);
+  CHECK(fn_pool_close(c_pool));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(pool_stage) {
+  UNPACK("stage", 1, "stream", "mapped");
+  gpupool_pool c_pool = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_stage_options c_options = {.struct_size = sizeof c_options};
+  if (is_set(args[1]) && !to_bool(args[1], "mapped", &c_options.mapped)) return NULL;
+  gpupool_transaction c_out;
+  CHECK_OR_COLLECT(fn_pool_stage(c_pool, c_stream, &c_options, &c_out));
+  return adopt(class_transaction, c_out, OWNED, PyTuple_Pack(2, self, or_none(args[0])));
+}
+
+EXIT(pool, "close")
+
+METHOD(stream_fence) {
+  UNPACK("fence", 0);
+  gpupool_stream c_stream = handle_of(self);
+  gpupool_fence c_out;
+  CHECK_OR_COLLECT(fn_stream_fence(c_stream, &c_out));
+  return adopt(class_fence, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(stream_wait) {
+  UNPACK("wait", 1, "fence");
+  gpupool_stream c_stream = handle_of(self);
+  gpupool_fence c_fence;
+  if (!to_handle(args[0], "fence", &c_fence)) return NULL;
+  CHECK_OR_COLLECT(fn_stream_wait(c_stream, c_fence));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(stream_guard) {
+  UNPACK("_guard", 1, "uses");
+  gpupool_stream c_stream = handle_of(self);
+  ARRAY(c_uses, gpupool_use);
+  if (!to_array(args[0], "uses", to_use_record, &c_uses)) return NULL;
+  ARRAY(c_views, gpupool_view);
+  if (!make_room(&c_views, c_uses.len)) return NULL;
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_stream_guard(
+    c_stream,
+    c_uses.buf,
+    c_uses.len,
+    c_views.buf,
+    c_views.len,
+    &c_out));
+  return Py_BuildValue(
+    "(NN)",
+    adopt(class_guard, c_out, OWNED, PyTuple_Pack(1, self)),
+    from_array(&c_views, from_uint64));
+}
+
+METHOD(stream_close) {
+  UNPACK("close", 0);
+  gpupool_stream c_stream = handle_of(self);
+  CHECK(fn_stream_close(c_stream));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(stream_handle) {
+  UNPACK("handle", 0);
+  gpupool_stream c_stream = handle_of(self);
+  uintptr_t c_out;
+  CHECK_OR_COLLECT(fn_stream_handle(c_stream, &c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(stream_synchronize) {
+  UNPACK("synchronize", 0);
+  gpupool_stream c_stream = handle_of(self);
+  CHECK_OR_COLLECT(fn_stream_synchronize(c_stream));
+  return Py_NewRef(Py_None);
+}
+
+EXIT(stream, "close")
+
+METHOD(buffer_close) {
+  UNPACK("close", 0);
+  gpupool_buffer c_buffer = handle_of(self);
+  CHECK(fn_buffer_close(c_buffer));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(buffer_synchronize) {
+  UNPACK("synchronize", 0);
+  gpupool_buffer c_buffer = handle_of(self);
+  CHECK_OR_COLLECT(fn_buffer_synchronize(c_buffer));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(buffer_fill) {
+  UNPACK("_fill", 2, "pattern", "stream");
+  gpupool_buffer c_buffer = handle_of(self);
+  BORROWED(c_pattern);
+  if (!borrow(args[0], "pattern", false, &c_pattern)) return NULL;
+  gpupool_stream c_stream;
+  if (!to_handle(args[1], "stream", &c_stream)) return NULL;
+  CHECK_OR_COLLECT(fn_buffer_fill(c_buffer, c_pattern.buf, c_pattern.len, c_stream));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(buffer_fill_range) {
+  UNPACK("_fill_range", 4, "pattern", "stream", "offset", "count");
+  gpupool_buffer c_buffer = handle_of(self);
+  BORROWED(c_pattern);
+  if (!borrow(args[0], "pattern", false, &c_pattern)) return NULL;
+  gpupool_stream c_stream;
+  if (!to_handle(args[1], "stream", &c_stream)) return NULL;
+  int64_t c_offset;
+  if (!to_int64(args[2], "offset", &c_offset)) return NULL;
+  int64_t c_count;
+  if (!to_int64(args[3], "count", &c_count)) return NULL;
+  CHECK_OR_COLLECT(fn_buffer_fill_range(
+    c_buffer,
+    c_pattern.buf,
+    c_pattern.len,
+    c_stream,
+    c_offset,
+    c_count));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(buffer_copy_from) {
+  UNPACK("copy_from", 2, "source", "stream");
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_buffer c_source;
+  if (!to_handle(args[0], "source", &c_source)) return NULL;
+  gpupool_stream c_stream;
+  if (!to_handle(args[1], "stream", &c_stream)) return NULL;
+  CHECK_OR_COLLECT(fn_buffer_copy_from(c_buffer, c_source, c_stream));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(buffer_copy_range) {
+  UNPACK("copy_range", 5, "source", "stream", "offset", "source_offset", "count");
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_buffer c_source;
+  if (!to_handle(args[0], "source", &c_source)) return NULL;
+  gpupool_stream c_stream;
+  if (!to_handle(args[1], "stream", &c_stream)) return NULL;
+  int64_t c_offset;
+  if (!to_int64(args[2], "offset", &c_offset)) return NULL;
+  int64_t c_source_offset;
+  if (!to_int64(args[3], "source_offset", &c_source_offset)) return NULL;
+  int64_t c_count;
+  if (!to_int64(args[4], "count", &c_count)) return NULL;
+  CHECK_OR_COLLECT(fn_buffer_copy_range(
+    c_buffer,
+    c_source,
+    c_stream,
+    c_offset,
+    c_source_offset,
+    c_count));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(buffer_read) {
+  UNPACK("read", 1, "stream");
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_buffer_read(c_buffer, c_stream, &c_out));
+  return adopt(class_guard, c_out, OWNED, PyTuple_Pack(2, self, or_none(args[0])));
+}
+
+METHOD(buffer_write) {
+  UNPACK("write", 1, "stream");
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_buffer_write(c_buffer, c_stream, &c_out));
+  return adopt(class_guard, c_out, OWNED | WRITABLE, PyTuple_Pack(2, self, or_none(args[0])));
+}
+
+METHOD(buffer_read_blocking) {
+  UNPACK("read_blocking", 0);
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_buffer_read_blocking(c_buffer, &c_out));
+  return adopt(class_guard, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(buffer_write_blocking) {
+  UNPACK("write_blocking", 0);
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_buffer_write_blocking(c_buffer, &c_out));
+  return adopt(class_guard, c_out, OWNED | WRITABLE, PyTuple_Pack(1, self));
+}
+
+METHOD(buffer_into_read) {
+  UNPACK("into_read", 1, "stream");
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_buffer_into_read(c_buffer, c_stream, &c_out));
+  ((Object *)self)->owned = false;
+  return adopt(class_guard, c_out, OWNED, PyTuple_Pack(2, self, or_none(args[0])));
+}
+
+METHOD(buffer_into_read_blocking) {
+  UNPACK("into_read_blocking", 0);
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_buffer_into_read_blocking(c_buffer, &c_out));
+  ((Object *)self)->owned = false;
+  return adopt(class_guard, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(buffer_shares_allocation) {
+  UNPACK("shares_allocation", 1, "other");
+  gpupool_buffer c_buffer = handle_of(self);
+  gpupool_buffer c_other;
+  if (!to_handle(args[0], "other", &c_other)) return NULL;
+  bool c_out;
+  CHECK_OR_COLLECT(fn_buffer_shares_allocation(c_buffer, c_other, &c_out));
+  return from_bool(&c_out);
+}
+
+METHOD(buffer_upload) {
+  UNPACK("upload", 2, "data", "stream", "offset");
+  gpupool_buffer c_buffer = handle_of(self);
+  BORROWED(c_data);
+  if (!borrow(args[0], "data", false, &c_data)) return NULL;
+  gpupool_stream c_stream;
+  if (!to_handle(args[1], "stream", &c_stream)) return NULL;
+  int64_t c_offset = 0;
+  if (is_set(args[2]) && !to_int64(args[2], "offset", &c_offset)) return NULL;
+  if (!check_layout(self, args[0], &c_data, "data", !is_set(args[2]))) return NULL;
+  CHECK_OR_COLLECT(fn_buffer_upload(c_buffer, c_data.buf, c_data.len, c_stream, c_offset));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(buffer_download) {
+  UNPACK("_download", 1, "out", "offset");
+  gpupool_buffer c_buffer = handle_of(self);
+  BORROWED(c_out);
+  if (!borrow(args[0], "out", true, &c_out)) return NULL;
+  int64_t c_offset = 0;
+  if (is_set(args[1]) && !to_int64(args[1], "offset", &c_offset)) return NULL;
+  CHECK_OR_COLLECT(fn_buffer_download(c_buffer, c_out.buf, c_out.len, c_offset));
+  return Py_NewRef(Py_None);
+}
+
+EXIT(buffer, "close")
+
+METHOD(guard_export) {
+  UNPACK("export", 0, "consumer");
+  gpupool_guard c_guard = handle_of(self);
+  uintptr_t c_consumer = 0;
+  if (is_set(args[0]) && !to_uint64(args[0], "consumer", &c_consumer)) return NULL;
+  gpupool_export c_out;
+  CHECK_OR_COLLECT(fn_guard_export(c_guard, c_consumer, &c_out));
+  return adopt(class_export, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(guard_export_to_host) {
+  UNPACK("export_to_host", 0);
+  gpupool_guard c_guard = handle_of(self);
+  gpupool_export c_out;
+  CHECK_OR_COLLECT(fn_guard_export_to_host(c_guard, &c_out));
+  return adopt(class_export, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(guard_ptr) {
+  UNPACK("ptr", 0);
+  gpupool_guard c_guard = handle_of(self);
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_guard_ptr(c_guard, &c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(guard_bytes) {
+  UNPACK("nbytes", 0);
+  gpupool_guard c_guard = handle_of(self);
+  int64_t c_out;
+  CHECK_OR_COLLECT(fn_guard_bytes(c_guard, &c_out));
+  return from_int64(&c_out);
+}
+
+METHOD(guard_host_ptr) {
+  UNPACK("host_ptr", 0);
+  gpupool_guard c_guard = handle_of(self);
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_guard_host_ptr(c_guard, &c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(guard_release) {
+  UNPACK("release", 0);
+  gpupool_guard c_guard = handle_of(self);
+  if (!revoke_views(self)) return NULL;
+  CHECK(fn_guard_release(c_guard));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(guard_release_at) {
+  UNPACK("release_at", 1, "fence");
+  gpupool_guard c_guard = handle_of(self);
+  gpupool_fence c_fence;
+  if (!to_handle(args[0], "fence", &c_fence)) return NULL;
+  if (!revoke_views(self)) return NULL;
+  CHECK(fn_guard_release_at(c_guard, c_fence));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(guard_release_synchronized) {
+  UNPACK("release_synchronized", 0);
+  gpupool_guard c_guard = handle_of(self);
+  if (!revoke_views(self)) return NULL;
+  CHECK(fn_guard_release_synchronized(c_guard));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+EXIT(guard, "release")
+
+METHOD(arena_alloc) {
+  UNPACK("_alloc", 2, "count", "element_bytes", "access");
+  gpupool_arena c_arena = handle_of(self);
+  int64_t c_count;
+  if (!to_int64(args[0], "count", &c_count)) return NULL;
+  int64_t c_element_bytes;
+  if (!to_int64(args[1], "element_bytes", &c_element_bytes)) return NULL;
+  gpupool_access c_access = 0;
+  if (is_set(args[2]) && !to_access_member(args[2], "access", &c_access)) return NULL;
+  gpupool_buffer c_out;
+  CHECK_OR_COLLECT(fn_arena_alloc(c_arena, c_count, c_element_bytes, c_access, &c_out));
+  return adopt(class_buffer, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(arena_get) {
+  UNPACK("get", 1, "id");
+  gpupool_arena c_arena = handle_of(self);
+  int64_t c_id;
+  if (!to_int64(args[0], "id", &c_id)) return NULL;
+  gpupool_buffer c_out;
+  CHECK_OR_COLLECT(fn_arena_get(c_arena, c_id, &c_out));
+  return adopt(class_buffer, c_out, 0, PyTuple_Pack(1, self));
+}
+
+METHOD(arena_free) {
+  UNPACK("free", 1, "id");
+  gpupool_arena c_arena = handle_of(self);
+  int64_t c_id;
+  if (!to_int64(args[0], "id", &c_id)) return NULL;
+  CHECK(fn_arena_free(c_arena, c_id));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(arena_close) {
+  UNPACK("close", 0);
+  gpupool_arena c_arena = handle_of(self);
+  CHECK(fn_arena_close(c_arena));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(arena_defrag) {
+  UNPACK("defrag", 1, "stream");
+  gpupool_arena c_arena = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  CHECK_OR_COLLECT(fn_arena_defrag(c_arena, c_stream));
+  return Py_NewRef(Py_None);
+}
+
+EXIT(arena, "close")
+
+METHOD(partitioned_close) {
+  UNPACK("close", 0);
+  gpupool_partitioned c_partitioned = handle_of(self);
+  CHECK(fn_partitioned_close(c_partitioned));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(partitioned_count) {
+  UNPACK("count", 0);
+  gpupool_partitioned c_partitioned = handle_of(self);
+  int64_t c_out;
+  CHECK_OR_COLLECT(fn_partitioned_count(c_partitioned, &c_out));
+  return from_int64(&c_out);
+}
+
+METHOD(partitioned_part) {
+  UNPACK("part", 1, "index");
+  gpupool_partitioned c_partitioned = handle_of(self);
+  int64_t c_index;
+  if (!to_int64(args[0], "index", &c_index)) return NULL;
+  gpupool_buffer c_out;
+  CHECK_OR_COLLECT(fn_partitioned_part(c_partitioned, c_index, &c_out));
+  return adopt(class_buffer, c_out, 0, PyTuple_Pack(1, self));
+}
+
+METHOD(partitioned_read) {
+  UNPACK("read", 1, "stream");
+  gpupool_partitioned c_partitioned = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_partitioned_read(c_partitioned, c_stream, &c_out));
+  return adopt(class_guard, c_out, OWNED, PyTuple_Pack(2, self, or_none(args[0])));
+}
+
+METHOD(partitioned_write) {
+  UNPACK("write", 1, "stream");
+  gpupool_partitioned c_partitioned = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_partitioned_write(c_partitioned, c_stream, &c_out));
+  return adopt(class_guard, c_out, OWNED | WRITABLE, PyTuple_Pack(2, self, or_none(args[0])));
+}
+
+METHOD(partitioned_read_blocking) {
+  UNPACK("read_blocking", 0);
+  gpupool_partitioned c_partitioned = handle_of(self);
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_partitioned_read_blocking(c_partitioned, &c_out));
+  return adopt(class_guard, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(partitioned_write_blocking) {
+  UNPACK("write_blocking", 0);
+  gpupool_partitioned c_partitioned = handle_of(self);
+  gpupool_guard c_out;
+  CHECK_OR_COLLECT(fn_partitioned_write_blocking(c_partitioned, &c_out));
+  return adopt(class_guard, c_out, OWNED | WRITABLE, PyTuple_Pack(1, self));
+}
+
+EXIT(partitioned, "close")
+
+METHOD(fence_close) {
+  UNPACK("close", 0);
+  gpupool_fence c_fence = handle_of(self);
+  CHECK(fn_fence_close(c_fence));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(fence_done) {
+  UNPACK("done", 0);
+  gpupool_fence c_fence = handle_of(self);
+  bool c_out;
+  CHECK_OR_COLLECT(fn_fence_done(c_fence, &c_out));
+  return from_bool(&c_out);
+}
+
+EXIT(fence, "close")
+
+METHOD(scope_set_label) {
+  UNPACK("set_label", 1, "label");
+  gpupool_scope c_scope = handle_of(self);
+  const char *c_label;
+  if (!to_string(args[0], "label", &c_label)) return NULL;
+  CHECK_OR_COLLECT(fn_scope_set_label(c_scope, c_label));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(scope_scope) {
+  UNPACK("_scope", 0);
+  gpupool_scope c_scope = handle_of(self);
+  gpupool_scope c_out;
+  CHECK_OR_COLLECT(fn_scope_scope(c_scope, &c_out));
+  return adopt(class_scope, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(scope_alloc) {
+  UNPACK("_alloc", 2, "count", "element_bytes", "memory", "label");
+  gpupool_scope c_scope = handle_of(self);
+  int64_t c_count;
+  if (!to_int64(args[0], "count", &c_count)) return NULL;
+  int64_t c_element_bytes;
+  if (!to_int64(args[1], "element_bytes", &c_element_bytes)) return NULL;
+  gpupool_buffer_options c_options = {.struct_size = sizeof c_options};
+  if (is_set(args[2]) && !to_memory_member(args[2], "memory", &c_options.memory)) return NULL;
+  if (is_set(args[3]) && !to_string(args[3], "label", &c_options.label)) return NULL;
+  gpupool_buffer c_out;
+  CHECK_OR_COLLECT(fn_scope_alloc(c_scope, c_count, c_element_bytes, &c_options, &c_out));
+  return adopt(class_buffer, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+METHOD(scope_end) {
+  UNPACK("end", 0);
+  gpupool_scope c_scope = handle_of(self);
+  CHECK(fn_scope_end(c_scope));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+EXIT(scope, "end")
+
+METHOD(transaction_put) {
+  UNPACK("put", 1, "data", "align");
+  gpupool_transaction c_transaction = handle_of(self);
+  BORROWED(c_data);
+  if (!borrow(args[0], "data", false, &c_data)) return NULL;
+  int64_t c_align = 0;
+  if (args[1] && !to_int64(args[1], "align", &c_align)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_transaction_put(c_transaction, c_data.buf, c_data.len, c_align, &c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(transaction_flush) {
+  UNPACK("flush", 0);
+  gpupool_transaction c_transaction = handle_of(self);
+  CHECK_OR_COLLECT(fn_transaction_flush(c_transaction));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(transaction_end) {
+  UNPACK("end", 0);
+  gpupool_transaction c_transaction = handle_of(self);
+  if (!revoke_views(self)) return NULL;
+  CHECK(fn_transaction_end(c_transaction));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+EXIT(transaction, "end")
+
+METHOD(export_close) {
+  UNPACK("close", 0);
+  gpupool_export c_export_ = handle_of(self);
+  CHECK(fn_export_close(c_export_));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+EXIT(export, "close")
+
+METHOD(module_close) {
+  UNPACK("close", 0);
+  gpupool_module c_module = handle_of(self);
+  CHECK(fn_module_close(c_module));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(module_kernel) {
+  UNPACK("kernel", 1, "name");
+  gpupool_module c_module = handle_of(self);
+  const char *c_name;
+  if (!to_string(args[0], "name", &c_name)) return NULL;
+  gpupool_kernel c_out;
+  CHECK_OR_COLLECT(fn_module_kernel(c_module, c_name, &c_out));
+  return adopt(class_kernel, c_out, OWNED, PyTuple_Pack(1, self));
+}
+
+EXIT(module, "close")
+
+METHOD(kernel_close) {
+  UNPACK("close", 0);
+  gpupool_kernel c_kernel = handle_of(self);
+  CHECK(fn_kernel_close(c_kernel));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(kernel_launch_with) {
+  UNPACK("launch_with", 5, "stream", "grid", "block", "shared_bytes", "args");
+  gpupool_kernel c_kernel = handle_of(self);
+  gpupool_stream c_stream;
+  if (!to_handle(args[0], "stream", &c_stream)) return NULL;
+  gpupool_dim c_grid;
+  if (!to_dim_record(args[1], "grid", &c_grid)) return NULL;
+  gpupool_dim c_block;
+  if (!to_dim_record(args[2], "block", &c_block)) return NULL;
+  int64_t c_shared_bytes;
+  if (!to_int64(args[3], "shared_bytes", &c_shared_bytes)) return NULL;
+  ARRAY(c_args, gpupool_arg);
+  if (!to_array(args[4], "args", to_arg_record, &c_args)) return NULL;
+  CHECK_OR_COLLECT(fn_kernel_launch_with(
+    c_kernel,
+    c_stream,
+    c_grid,
+    c_block,
+    c_shared_bytes,
+    c_args.buf,
+    c_args.len));
+  return Py_NewRef(Py_None);
+}
+
+EXIT(kernel, "close")
+
+METHOD(subscription_close) {
+  UNPACK("close", 0);
+  gpupool_subscription c_subscription = handle_of(self);
+  CHECK(fn_subscription_close(c_subscription));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+EXIT(subscription, "close")
+
+Method methods[] = {
+  METHOD_ENTRY("Pool", "alloc_raw", pool_alloc_raw),
+  METHOD_ENTRY("Pool", "alloc_raw_aligned", pool_alloc_raw_aligned),
+  METHOD_ENTRY("Pool", "alloc_raw_batch", pool_alloc_raw_batch),
+  METHOD_ENTRY("Pool", "free_raw", pool_free_raw),
+  METHOD_ENTRY("Pool", "free_raw_batch", pool_free_raw_batch),
+  METHOD_ENTRY("Pool", "record_use", pool_record_use),
+  METHOD_ENTRY("Pool", "_alloc", pool_alloc),
+  METHOD_ENTRY("Pool", "_load_module", pool_load_module),
+  METHOD_ENTRY("Pool", "_alloc_partitioned", pool_alloc_partitioned),
+  METHOD_ENTRY("Pool", "trim", pool_trim),
+  METHOD_ENTRY("Pool", "start_recording", pool_start_recording),
+  METHOD_ENTRY("Pool", "stop_recording", pool_stop_recording),
+  METHOD_ENTRY("Pool", "report", pool_report),
+  METHOD_ENTRY("Pool", "_scope", pool_scope),
+  METHOD_ENTRY("Pool", "reset_peaks", pool_reset_peaks),
+  METHOD_ENTRY("Pool", "available", pool_available),
+  METHOD_ENTRY("Pool", "new_stream", pool_new_stream),
+  METHOD_ENTRY("Pool", "_wrap_stream", pool_wrap_stream),
+  METHOD_ENTRY("Pool", "close", pool_close),
+  METHOD_ENTRY("Pool", "stage", pool_stage),
+  EXIT_ENTRY("Pool", pool),
+  METHOD_ENTRY("Stream", "fence", stream_fence),
+  METHOD_ENTRY("Stream", "wait", stream_wait),
+  METHOD_ENTRY("Stream", "_guard", stream_guard),
+  METHOD_ENTRY("Stream", "close", stream_close),
+  METHOD_ENTRY("Stream", "handle", stream_handle),
+  METHOD_ENTRY("Stream", "synchronize", stream_synchronize),
+  EXIT_ENTRY("Stream", stream),
+  METHOD_ENTRY("Buffer", "close", buffer_close),
+  METHOD_ENTRY("Buffer", "synchronize", buffer_synchronize),
+  METHOD_ENTRY("Buffer", "_fill", buffer_fill),
+  METHOD_ENTRY("Buffer", "_fill_range", buffer_fill_range),
+  METHOD_ENTRY("Buffer", "copy_from", buffer_copy_from),
+  METHOD_ENTRY("Buffer", "copy_range", buffer_copy_range),
+  METHOD_ENTRY("Buffer", "read", buffer_read),
+  METHOD_ENTRY("Buffer", "write", buffer_write),
+  METHOD_ENTRY("Buffer", "read_blocking", buffer_read_blocking),
+  METHOD_ENTRY("Buffer", "write_blocking", buffer_write_blocking),
+  METHOD_ENTRY("Buffer", "into_read", buffer_into_read),
+  METHOD_ENTRY("Buffer", "into_read_blocking", buffer_into_read_blocking),
+  METHOD_ENTRY("Buffer", "shares_allocation", buffer_shares_allocation),
+  METHOD_ENTRY("Buffer", "upload", buffer_upload),
+  METHOD_ENTRY("Buffer", "_download", buffer_download),
+  EXIT_ENTRY("Buffer", buffer),
+  METHOD_ENTRY("Guard", "export", guard_export),
+  METHOD_ENTRY("Guard", "export_to_host", guard_export_to_host),
+  METHOD_ENTRY("Guard", "ptr", guard_ptr),
+  METHOD_ENTRY("Guard", "nbytes", guard_bytes),
+  METHOD_ENTRY("Guard", "host_ptr", guard_host_ptr),
+  METHOD_ENTRY("Guard", "release", guard_release),
+  METHOD_ENTRY("Guard", "release_at", guard_release_at),
+  METHOD_ENTRY("Guard", "release_synchronized", guard_release_synchronized),
+  EXIT_ENTRY("Guard", guard),
+  METHOD_ENTRY("Arena", "_alloc", arena_alloc),
+  METHOD_ENTRY("Arena", "get", arena_get),
+  METHOD_ENTRY("Arena", "free", arena_free),
+  METHOD_ENTRY("Arena", "close", arena_close),
+  METHOD_ENTRY("Arena", "defrag", arena_defrag),
+  EXIT_ENTRY("Arena", arena),
+  METHOD_ENTRY("Partitioned", "close", partitioned_close),
+  METHOD_ENTRY("Partitioned", "count", partitioned_count),
+  METHOD_ENTRY("Partitioned", "part", partitioned_part),
+  METHOD_ENTRY("Partitioned", "read", partitioned_read),
+  METHOD_ENTRY("Partitioned", "write", partitioned_write),
+  METHOD_ENTRY("Partitioned", "read_blocking", partitioned_read_blocking),
+  METHOD_ENTRY("Partitioned", "write_blocking", partitioned_write_blocking),
+  EXIT_ENTRY("Partitioned", partitioned),
+  METHOD_ENTRY("Fence", "close", fence_close),
+  METHOD_ENTRY("Fence", "done", fence_done),
+  EXIT_ENTRY("Fence", fence),
+  METHOD_ENTRY("Scope", "set_label", scope_set_label),
+  METHOD_ENTRY("Scope", "_scope", scope_scope),
+  METHOD_ENTRY("Scope", "_alloc", scope_alloc),
+  METHOD_ENTRY("Scope", "end", scope_end),
+  EXIT_ENTRY("Scope", scope),
+  METHOD_ENTRY("Transaction", "put", transaction_put),
+  METHOD_ENTRY("Transaction", "flush", transaction_flush),
+  METHOD_ENTRY("Transaction", "end", transaction_end),
+  EXIT_ENTRY("Transaction", transaction),
+  METHOD_ENTRY("Export", "close", export_close),
+  EXIT_ENTRY("Export", export),
+  METHOD_ENTRY("Module", "close", module_close),
+  METHOD_ENTRY("Module", "kernel", module_kernel),
+  EXIT_ENTRY("Module", module),
+  METHOD_ENTRY("Kernel", "close", kernel_close),
+  METHOD_ENTRY("Kernel", "launch_with", kernel_launch_with),
+  EXIT_ENTRY("Kernel", kernel),
+  METHOD_ENTRY("Subscription", "close", subscription_close),
+  EXIT_ENTRY("Subscription", subscription),
+  {.owner = NULL},
 };

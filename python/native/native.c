@@ -3,11 +3,12 @@
 
 #include <dlfcn.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 static __typeof__(gpupool_last_error) *last_error;
 static __typeof__(gpupool_string_free) *string_free;
-static PyObject *errors, *handle_attribute;
+static PyObject *errors;
 
 // ---- Errors ----
 
@@ -112,15 +113,11 @@ PyObject *from_uint64(const void *in) {
 }
 
 bool to_handle(PyObject *value, const char *name, void *out) {
-  if (value == Py_None) {
-    memset(out, 0, sizeof(uint64_t));
-    return true;
-  }
-  PyObject *handle = PyObject_GetAttr(value, handle_attribute);
-  if (!handle) return wrong_type(value, name, "a gpupool object");
-  bool ok = to_uint64(handle, name, out);
-  Py_DECREF(handle);
-  return ok;
+  if (value != Py_None && !PyObject_TypeCheck(value, object_type))
+    return wrong_type(value, name, "a gpupool object");
+  gpupool_handle handle = value == Py_None ? NULL : handle_of(value);
+  memcpy(out, &handle, sizeof handle);
+  return true;
 }
 
 PyObject *from_handle(const void *in) { return from_uint64(in); }
@@ -149,6 +146,17 @@ bool to_string(PyObject *value, const char *name, void *out) {
   return text && (strlen(text) == (size_t)len || invalid("%s contains a NUL character", name));
 }
 
+bool to_member(PyObject *value, const char *name, const Member *members, int32_t *out) {
+  for (const Member *member = members; member->name && PyUnicode_Check(value); member++) {
+    *out = member->number;
+    if (PyUnicode_CompareWithASCIIString(value, member->name) == 0) return true;
+  }
+  char choices[512];
+  for (size_t i = 0, len = 0; members[i].name && len < sizeof choices; i++)
+    len += snprintf(choices + len, sizeof choices - len, "%s'%s'", i ? ", " : "", members[i].name);
+  return invalid("%s is %R: it must be one of %s", name, value, choices);
+}
+
 PyObject *from_text(const void *in) { return PyUnicode_DecodeUTF8(in, strlen(in), "replace"); }
 
 PyObject *from_owned_string(const void *in) {
@@ -175,11 +183,15 @@ static void *item_at(const Array *array, size_t i) {
   return (char *)array->buf + i * array->item_bytes;
 }
 
-bool to_length(PyObject *value, const char *name, Array *array) {
-  long long len;
-  if (!to_signed(value, name, "a length", 0, INT32_MAX, &len) || !resize(array, len)) return false;
+bool make_room(Array *array, size_t len) {
+  if (!resize(array, len)) return false;
   memset(array->buf, 0, len * array->item_bytes);
   return true;
+}
+
+bool to_length(PyObject *value, const char *name, Array *array) {
+  long long len;
+  return to_signed(value, name, "a length", 0, INT32_MAX, &len) && make_room(array, len);
 }
 
 bool to_array(PyObject *items, const char *name, To *convert, Array *array) {
@@ -231,12 +243,25 @@ void drop_callback(void *function) {
 
 // ---- The module ----
 
+static bool find_classes(void) {
+  PyObject *package = PyImport_ImportModule("gpupool");
+  bool ok = package != NULL;
+  for (const Class *class = classes; ok && class->name; class++) {
+    PyObject *found = *class->slot = PyObject_GetAttrString(package, class->name);
+    ok = found && ((PyType_Check(found) && PyType_IsSubtype((PyTypeObject *)found, object_type)) ||
+                   wrong_type(found, class->name, "a class of gpupool"));
+  }
+  Py_XDECREF(package);
+  return ok;
+}
+
 // Takes the library's dlopen handle, and returns by name the calls that the library has.
 static PyObject *bind(PyObject *module, PyObject *handle) {
   void *library = PyLong_AsVoidPtr(handle);
   if (!library) return NULL;
   last_error = dlsym(library, "gpupool_last_error");
   string_free = dlsym(library, "gpupool_string_free");
+  discard = dlsym(library, "gpupool_discard");
 
   PyObject *bound = PyDict_New();
   for (const Call *call = calls; bound && call->symbol; call++) {
@@ -250,13 +275,40 @@ static PyObject *bind(PyObject *module, PyObject *handle) {
   return bound;
 }
 
+// Returns (index, class name, method name) for each method whose call bind has found.
+static PyObject *list_methods(PyObject *module, PyObject *unused) {
+  PyObject *list = find_classes() ? PyList_New(0) : NULL;
+  for (const Method *method = methods; list && method->owner; method++) {
+    if (method->needs && !*(void **)method->needs) continue;
+    PyObject *item = Py_BuildValue("nss", method - methods, method->owner, method->method.ml_name);
+    if (!item || PyList_Append(list, item) < 0) Py_CLEAR(list);
+    Py_XDECREF(item);
+  }
+  return list;
+}
+
+// Takes an index from list_methods, a class and a docstring, and returns a method for that class.
+static PyObject *new_method(PyObject *module, PyObject *args) {
+  Py_ssize_t index;
+  PyTypeObject *class;
+  const char *doc;
+  if (!PyArg_ParseTuple(args, "nO!s", &index, &PyType_Type, &class, &doc)) return NULL;
+  if (!(methods[index].method.ml_doc = strdup(doc))) return PyErr_NoMemory();
+  return PyDescr_NewMethod(class, &methods[index].method);
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
-  static PyMethodDef methods[] = {{"bind", bind, METH_O, NULL}, {0}};
+  static PyMethodDef functions[] = {
+      {"bind", bind, METH_O},
+      {"methods", list_methods, METH_NOARGS},
+      {"method", new_method, METH_VARARGS},
+      {0},
+  };
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gpupool._native", .m_size = -1,
-                                   .m_methods = methods};
+                                   .m_methods = functions};
   if (!(errors = PyImport_ImportModule("gpupool._errors"))) return NULL;
-  if (!(handle_attribute = PyUnicode_InternFromString("_handle"))) return NULL;
   PyObject *module = PyModule_Create(&definition);
   if (module && PyModule_AddStringConstant(module, "FINGERPRINT", fingerprint) < 0) Py_CLEAR(module);
+  if (module && !add_object_type(module)) Py_CLEAR(module);
   return module;
 }

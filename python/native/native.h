@@ -1,4 +1,4 @@
-// What the generated calls of the abi3 module use. _convert.py does the same for ctypes.
+// What the generated calls and methods of the abi3 module use. _convert.py is ctypes' twin.
 //
 // to_NAME converts an argument, or sets an exception that names it and returns false. from_NAME
 // converts a result. Both take untyped pointers, so that arrays can apply them to each element.
@@ -65,6 +65,27 @@ To to_bool, to_uint8, to_int32, to_uint32, to_int64, to_uint64, to_double, to_ha
 From from_bool, from_uint8, from_int32, from_uint32, from_int64, from_uint64, from_double,
     from_handle, from_text, from_owned_string, from_status;
 
+typedef struct {
+  const char *name;
+  int32_t number;
+} Member;
+
+bool to_member(PyObject *value, const char *name, const Member *members, int32_t *out);
+
+static inline bool intern(const char *name, PyObject **interned) {
+  return *interned || (*interned = PyUnicode_InternFromString(name));
+}
+
+// Converts an attribute of a record, or returns false.
+#define FIELD(record, name, convert, out)                                                  \
+  do {                                                                                     \
+    static PyObject *interned;                                                             \
+    PyObject *field = intern(name, &interned) ? PyObject_GetAttr(record, interned) : NULL; \
+    bool converted = field && convert(field, name, out);                                   \
+    Py_XDECREF(field);                                                                     \
+    if (!converted) return false;                                                          \
+  } while (0)
+
 // Short arrays, the usual kind, stay on the stack.
 typedef struct {
   void *buf;
@@ -77,6 +98,7 @@ typedef struct {
   name.buf = name.room, name.item_bytes = sizeof(type)
 
 void free_array(Array *array);
+bool make_room(Array *array, size_t len);
 bool to_length(PyObject *value, const char *name, Array *array);
 bool to_array(PyObject *items, const char *name, To *convert, Array *array);
 PyObject *from_array(const Array *array, From *convert);
@@ -88,5 +110,85 @@ bool borrow(PyObject *value, const char *name, bool writable, Py_buffer *view);
 bool to_callback(PyObject *value, const char *name, PyObject **out);
 void run_callback(PyObject *function, PyObject *args);
 void drop_callback(void *function);
+
+// ---- Objects: see _handle.py for the fields ----
+
+typedef struct {
+  PyObject_HEAD
+  gpupool_handle handle;
+  PyObject *parents, *views, *layout; // each may be null
+  char owned, writable;
+} Object;
+
+enum { OWNED = 1, WRITABLE = 2 };
+
+extern PyTypeObject *object_type;
+extern void (*discard)(gpupool_handle);
+
+bool add_object_type(PyObject *module);
+PyObject *adopt(PyObject *class, gpupool_handle handle, int flags, PyObject *parents); // steals them
+bool revoke_views(PyObject *self);
+bool check_layout(PyObject *self, PyObject *memory, const Py_buffer *view, const char *name,
+                  bool whole);
+void end_object(PyObject *self);
+
+static inline gpupool_handle handle_of(PyObject *self) { return ((Object *)self)->handle; }
+
+// ---- Methods ----
+
+typedef struct {
+  const char *name;
+  PyObject **slot; // receives the public class
+} Class;
+
+typedef struct {
+  PyMethodDef method;
+  const char *owner;
+  void *needs; // the function pointer that must have found its symbol, if any
+} Method;
+
+typedef struct {
+  const char *method;
+  Py_ssize_t required, count;
+  const char *const *names;
+} Signature;
+
+extern const Class classes[];
+extern Method methods[];
+
+#define METHOD(name)                                                                       \
+  static PyObject *method_##name(PyObject *self, PyObject *const *given, Py_ssize_t count, \
+                                 PyObject *keywords)
+
+#define METHOD_ENTRY(owner, name, call) \
+  {{name, (PyCFunction)(void (*)(void))method_##call, METH_FASTCALL | METH_KEYWORDS}, owner, &fn_##call}
+
+// Declares args, which has an item for each parameter named: its argument, or null if left out.
+#define UNPACK(method, required, ...)                                                 \
+  static const char *const names[] = {NULL, ##__VA_ARGS__};                           \
+  enum { PARAMETERS = sizeof names / sizeof *names - 1 };                             \
+  static const Signature signature = {method, required, PARAMETERS, names + 1};       \
+  PyObject *unpacked[PARAMETERS + 1], *const *args __attribute__((unused)) = given;   \
+  if (keywords || count != PARAMETERS) {                                              \
+    if (!unpack(&signature, given, count, keywords, unpacked)) return NULL;           \
+    args = unpacked;                                                                  \
+  }
+
+bool unpack(const Signature *signature, PyObject *const *given, Py_ssize_t count,
+            PyObject *keywords, PyObject **args);
+
+static inline bool is_set(PyObject *arg) { return arg && arg != Py_None; }
+static inline PyObject *or_none(PyObject *arg) { return arg ? arg : Py_None; }
+
+#define EXIT(name, destructor)                                                             \
+  static PyObject *exit_##name(PyObject *self, PyObject *const *given, Py_ssize_t count) { \
+    static PyObject *interned;                                                             \
+    return exit_by(self, destructor, &interned);                                           \
+  }
+
+#define EXIT_ENTRY(owner, name) \
+  {{"__exit__", (PyCFunction)(void (*)(void))exit_##name, METH_FASTCALL}, owner, NULL}
+
+PyObject *exit_by(PyObject *self, const char *destructor, PyObject **interned);
 
 #endif

@@ -1,0 +1,35 @@
+package python
+
+import "github.com/gpupool/gpupool/gen/model"
+
+// ownership is what a successful call does to its arguments, by name, with self for the receiver.
+type ownership struct {
+	parents  []string // the handles that it returns keep these alive
+	replaced []string // ended, but what they keep alive their successors need too
+	ended    []string
+}
+
+func ownershipOf(call *model.Func) (own ownership) {
+	hasOutputs := len(call.Outputs()) > 0
+	for _, v := range call.Inputs() {
+		name := ident(v.Name)
+		if v == call.Receiver {
+			name = "self"
+		}
+		if v.Parent || v.Consumed && hasOutputs {
+			own.parents = append(own.parents, name)
+		}
+		switch {
+		case v.Consumed && hasOutputs:
+			own.replaced = append(own.replaced, name)
+		case v.Consumed || v == call.Receiver && call.Destructor:
+			own.ended = append(own.ended, name)
+		}
+	}
+	return own
+}
+
+// owns reports whether dropping the object for a handle that the call returns ends the handle.
+func owns(call *model.Func, h *model.Handle) bool {
+	return !call.Borrowed && !h.HoldsCallback && h.Destructor != nil
+}
