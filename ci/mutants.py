@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Breaks core in each way that core/proof/mutants.toml lists, and checks that the simulator notices.
+"""Breaks core in each way that core/proof/mutants.toml lists, and sees the simulator notice.
 
 One test binary holds all the mutants: each function that has any chooses its body by an environment
 variable. It is built through the go command's overlay, so the checkout is never changed.

@@ -74,6 +74,9 @@ func (w *workload) freeByID() {
 	w.logf("    %v", b)
 	info, err := b.handle.Info()
 	w.must(err)
+	if found, err := b.arena.handle.Get(info.ID); w.ok(err, core.ErrInvalidArgument) && found != b.handle {
+		w.failf("id %d is of %v, and gave another buffer", info.ID, b)
+	}
 	w.must(b.arena.handle.Free(info.ID))
 	w.forget(func(other *buffer) bool { return other.allocation == b.allocation })
 }

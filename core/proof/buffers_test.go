@@ -102,7 +102,7 @@ func (w *workload) newBuffer(a allocation, s *stream, alloc func(int, core.Buffe
 	if !w.allocated(a.device, err) {
 		return nil
 	}
-	a.placed = w.moment(s)
+	a.placed, a.vague = w.moment(s), s != nil && s.vague
 	return w.addBuffer(handle, m, &a)
 }
 
@@ -224,7 +224,7 @@ func (w *workload) allocWhole() {
 	if !w.allocated(s.device, err) {
 		return
 	}
-	all, a := &whole{handle: handle}, &allocation{device: s.device, placed: w.moment(s)}
+	all, a := &whole{handle: handle}, &allocation{device: s.device, placed: w.moment(s), vague: s.vague}
 	for i, r := range ranges {
 		part, err := handle.Part(i)
 		w.must(err)

@@ -8,6 +8,6 @@
 //   - on the simulator, with each driver call failed in turn (faults_test.go);
 //   - on a real device, against the clock (device_test.go).
 //
-// mutants.toml lists the faults that the first two must be able to find. docs/guarantees.md says
+// mutants.toml lists the faults that the simulated tests must be able to find. docs/guarantees.md says
 // what is promised, and how to run each part.
 package proof

@@ -258,13 +258,7 @@ func (w *workload) release(g *guard) {
 	s, by := g.stream, w.anyStream()
 	switch way := w.dice.IntN(12); {
 	case way == 0:
-		w.logf("    discard guard %#x", g.handle)
-		core.Discard(core.Handle(g.handle))
-		if s != nil && s.lasting {
-			w.drainDiscards()
-		}
-		w.released(g, sim.Moment{}, true) // a stream that is not lasting may die here
-		w.drainDiscards()
+		w.discard(g)
 	case way < 4 && s == nil && by != nil:
 		w.releaseAt(g, by)
 	case way == 1 && s.usable():
@@ -275,6 +269,18 @@ func (w *workload) release(g *guard) {
 	if _, err := g.handle.Ptr(); err == nil {
 		w.failf("a released guard gave an address")
 	}
+}
+
+func (w *workload) discard(g *guard) {
+	w.logf("    discard guard %#x", g.handle)
+	core.Discard(core.Handle(g.handle))
+	if s := g.stream; s != nil && s.lasting {
+		w.drainDiscards()
+	} else if s != nil {
+		s.noteDiscard()
+	}
+	w.released(g, sim.Moment{}, true) // a stream that is not lasting may die here
+	w.drainDiscards()
 }
 
 func (w *workload) releaseHere(g *guard) {

@@ -175,7 +175,7 @@ func (m *member) useShared() error {
 }
 
 func (m *member) roundTrip() error {
-	r := run{0, m.words()/4 + 1, m.dice.Uint32(), 1}
+	r := run{0, m.words()/2 + 1, m.dice.Uint32(), 1}
 	b, err := m.pool.Alloc(r.words(), wordBytes, m.stream, core.BufferOptions{Memory: core.Memory(m.dice.IntN(2))})
 	if err != nil {
 		return err

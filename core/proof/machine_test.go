@@ -39,7 +39,7 @@ type device struct {
 }
 
 // patience is how long a test waits for what is sure to happen soon.
-const patience = 30 * time.Second
+const patience = 20 * time.Second
 
 // A poolWatch tells which stream a pool made last, and when it has let go of its device.
 type poolWatch struct {
@@ -70,7 +70,9 @@ func (d *device) openPool(pools driver.Device, options core.PoolOptions) (err er
 func (d *device) awaitClosed(m *sim.Machine) bool {
 	for start := time.Now(); !d.watch.closed.Load() && time.Since(start) < patience; runtime.Gosched() {
 		if m != nil {
-			m.Drain()
+			if m.Drain(); m.Err() != nil {
+				break
+			}
 		}
 	}
 	return d.watch.closed.Load()

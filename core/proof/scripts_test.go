@@ -15,8 +15,8 @@ import (
 
 const mebibyte = 1 << 20
 
-// scripts are programs that once showed a fault, or that chance is slow to find. Each has two own
-// streams to start with, and ends in a Trim, which unmaps whatever the pool takes to be idle.
+// scripts are programs that once showed a fault, or that chance is slow to find. Each is given two
+// own streams of one pool, and ends in a Trim, which unmaps whatever the pool takes to be idle.
 var scripts = []struct {
 	name  string
 	limit int
@@ -41,6 +41,13 @@ var scripts = []struct {
 		w.free(w.paintedBlock(s, 8*mebibyte), s)
 		w.free(w.unusedBlock(s, 8*mebibyte), second)
 	}},
+	{"a slab waits on two streams", 0, func(w *workload, first, second *stream) {
+		crumb, handed := w.unusedBlock(first, 256), w.unusedBlock(first, 256)
+		w.free(handed, second)
+		w.order(first, second)
+		w.free(crumb, first)
+		w.checkEmpty()
+	}},
 	{"a block is freed in a capture that is never launched", 0, func(w *workload, _, _ *stream) {
 		s := w.foreignStream(false)
 		b := w.paintedBlock(s, 8*mebibyte)
@@ -49,6 +56,14 @@ var scripts = []struct {
 		w.endCapture()
 		w.destroyGraph()
 		w.sim.Drain()
+	}},
+	{"a buffer inherits from a discarded guard", 0, func(w *workload, first, second *stream) {
+		s := w.foreignStream(false)
+		old := w.bufferOn(s)
+		w.discard(w.guardOne(s, use{old, true}))
+		w.endBuffer(old)
+		w.must(first.handle.Enqueue(func() {}))
+		w.releaseHere(w.guardOne(second, use{w.bufferOn(s), true}))
 	}},
 	{"a graph outlives its buffer in an arena", 0, func(w *workload, first, second *stream) {
 		a, g := w.graphInArena(first)
@@ -61,7 +76,7 @@ var scripts = []struct {
 	{"a graph outlives its arena", 0, func(w *workload, first, _ *stream) {
 		a, g := w.graphInArena(first)
 		w.endArena(a)
-		w.trim()
+		w.must(first.device.pool.Trim())
 		w.must(g.Launch(first.raw))
 	}},
 	{"a stream has work on none of the pool's memory", 0, func(w *workload, first, _ *stream) {
@@ -70,6 +85,27 @@ var scripts = []struct {
 		if w.closePools(); !queued.Known() {
 			w.failf("Close did not wait for %v", first)
 		}
+	}},
+	{"a pool closes under another pool's capture", 0, func(w *workload, first, _ *stream) {
+		b, s := w.bufferOn(first), w.streamOf(w.devices[1])
+		g := w.guardOne(s, use{b, true})
+		w.captureOn(s)
+		w.releaseHere(g)
+		w.endCapture()
+		w.must(first.device.pool.Close())
+		w.verify()
+		w.closePools()
+		w.awaitClosed()
+	}},
+	{"a fence outlives its pool", 0, func(w *workload, first, _ *stream) {
+		b, other := w.bufferOn(first), w.devices[1]
+		w.addForeignStream(other, false)
+		w.discard(w.guardOne(w.streams[len(w.streams)-1], use{b, true}))
+		w.must(other.pool.Close())
+		w.guardOne(first, use{b, false})
+		w.verify()
+		w.closePools()
+		w.awaitClosed()
 	}},
 	{"the driver shuts down under a notice", 0, func(w *workload, first, _ *stream) {
 		w.paintedBlock(first, mebibyte)
@@ -89,14 +125,15 @@ func TestScripts(t *testing.T) {
 	for _, script := range scripts {
 		t.Run(script.name, func(t *testing.T) {
 			w := simulate(func(f failure) { t.Fatal(f) }, setup{
-				sim.Config{Devices: 1, Lazy: true, IdlePolls: 30}, core.PoolOptions{Limit: script.limit},
+				sim.Config{Devices: 2, Lazy: true, IdlePolls: 30}, core.PoolOptions{Limit: script.limit},
 			})
 			defer w.sim.Close()
 			script.run(w, w.streams[0], w.streams[1])
 			if w.devices[0].watch.closed.Load() {
+				w.verify()
 				return
 			}
-			w.trim()
+			w.ok(w.devices[0].pool.Trim())
 			w.verify()
 			if w.broken.Load() {
 				w.finishBroken(driver.ErrShutdown)
@@ -147,6 +184,12 @@ func (w *workload) paintedBlock(s *stream, bytes int) *block {
 	b := w.unusedBlock(s, bytes)
 	w.exercise(s, uint64(b.ptr), &b.memory, true)
 	return b
+}
+
+func (w *workload) bufferOn(s *stream) *buffer {
+	handle, err := s.device.pool.Alloc(1024, wordBytes, s.handle, core.BufferOptions{})
+	w.must(err)
+	return w.addBuffer(handle, memory{words: 1024}, &allocation{device: s.device, placed: w.moment(s)})
 }
 
 func (w *workload) member(a *arena, words int) *buffer {

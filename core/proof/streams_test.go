@@ -27,6 +27,8 @@ type stream struct {
 	foreign, lasting  bool
 	closed, capturing bool
 	holds             int // guards and transactions
+	// vague says that one of those was discarded, so its memory may come with a context-wide fence.
+	vague bool
 }
 
 func (s *stream) String() string {
@@ -110,13 +112,19 @@ func (w *workload) endStream(s *stream) {
 	remove(&w.streams, s)
 	s.closed = true
 	s.holds++
-	if s.foreign && !s.lasting && w.chance(2) {
+	switch {
+	case s.foreign && !s.lasting && w.chance(2):
 		defer end(w, s.handle, core.Stream.Close) // the stream may die first
-	} else {
+	case s.foreign && w.chance(3):
+		core.Discard(core.Handle(s.handle)) // or as soon as a finalizer has let go of it
+		defer w.drainDiscards()
+	default:
 		end(w, s.handle, core.Stream.Close)
 	}
 	w.letGo(s)
 }
+
+func (s *stream) noteDiscard() { s.vague = s.vague || !s.lasting }
 
 func (w *workload) letGo(s *stream) {
 	if s.holds--; s.holds == 0 && s.closed && s.foreign {

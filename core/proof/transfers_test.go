@@ -235,6 +235,8 @@ func (w *workload) closeTransaction() {
 func (w *workload) endTransaction(t *transaction) {
 	w.logf("    end %#x", t.handle)
 	remove(&w.transactions, t)
-	end(w, t.handle, core.Transaction.End)
+	if end(w, t.handle, core.Transaction.End) {
+		t.stream.noteDiscard()
+	}
 	w.letGo(t.stream)
 }

@@ -228,8 +228,8 @@ func (w *workload) granted(err error) bool {
 const cudaOutOfMemory = "CUDA error 2"
 
 // end closes a handle, at times as a finalizer would.
-func end[H ~uint64](w *workload, h H, closeNow func(H) error) {
-	if w.chance(6) {
+func end[H ~uint64](w *workload, h H, closeNow func(H) error) (discarded bool) {
+	if discarded = w.chance(6); discarded {
 		w.logf("    discarded")
 		core.Discard(core.Handle(h))
 		w.drainDiscards()
@@ -237,6 +237,7 @@ func end[H ~uint64](w *workload, h H, closeNow func(H) error) {
 		w.ok(closeNow(h))
 	}
 	w.must(closeNow(h)) // closing twice is harmless
+	return discarded
 }
 
 func (w *workload) drainDiscards() {
@@ -313,7 +314,7 @@ type memory struct {
 // exercise checks what is known of the memory at addr, and may write some more. With no stream,
 // the host does.
 func (w *workload) exercise(s *stream, addr uint64, m *memory, write bool) {
-	if m.words == 0 {
+	if m.words == 0 || w.broken.Load() { // a broken driver cannot even wait for the work
 		return
 	}
 	if s != nil && w.sim != nil {
