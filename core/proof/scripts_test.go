@@ -97,6 +97,13 @@ var scripts = []struct {
 		w.closePools()
 		w.awaitClosed()
 	}},
+	{"a pool closes under a discarded guard's work", 0, func(w *workload, _, second *stream) {
+		s := w.foreignStream(false)
+		crumb, neighbour := w.bufferOn(s), w.bufferOn(s)
+		w.releaseHere(w.guardOne(second, use{neighbour, true}))
+		w.discard(w.guardOne(s, use{crumb, true}))
+		w.closePools()
+	}},
 	{"a fence outlives its pool", 0, func(w *workload, first, _ *stream) {
 		b, other := w.bufferOn(first), w.devices[1]
 		w.addForeignStream(other, false)
