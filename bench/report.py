@@ -106,6 +106,8 @@ def draw(results: list[Result], path: Path) -> None:
         for r in shown
         if r.ratio and r.peer
     }
+    if not bars:
+        return
     canvas = Canvas(figsize=(9, 0.4 * len(bars) + 1), layout="constrained")
     axes = canvas.subplots()
     drawn = axes.barh(list(bars), [ratio - 1 for ratio, _ in bars.values()], left=1, color="#2b6cb0")
@@ -128,7 +130,7 @@ def main() -> None:
     print(table(results))
     if arguments.json:
         arguments.json.write_text(json.dumps([asdict(figure) for figure in figures], indent=1) + "\n")
-    if arguments.chart and any(result.ratio for result in results):
+    if arguments.chart:
         draw(results, arguments.chart)
 
 

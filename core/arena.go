@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -88,8 +87,8 @@ type staleRange struct {
 //
 //gpupool:parent p
 func (p Pool) Arena(bytes int, options ArenaOptions) (Arena, error) {
-	size, err := byteSize(bytes, 1)
-	if err = cmp.Or(err, options.Memory.check()); err != nil {
+	size, err := options.Memory.sizeOf(bytes, 1)
+	if err != nil {
 		return 0, err
 	}
 	l, err := p.enter()

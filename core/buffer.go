@@ -22,11 +22,12 @@ const (
 	MemoryPinned
 )
 
-func (m Memory) check() error {
+// sizeOf checks the kind of memory and a count of elements, and returns their size.
+func (m Memory) sizeOf(count, elementBytes int) (uint64, error) {
 	if m != MemoryDevice && m != MemoryPinned {
-		return fail(ErrInvalidArgument, "%d is no kind of memory", m)
+		return 0, fail(ErrInvalidArgument, "%d is no kind of memory", m)
 	}
-	return nil
+	return byteSize(count, elementBytes)
 }
 
 // BufferOptions are the settings of a new buffer.
@@ -87,10 +88,7 @@ func (p Pool) Alloc(count, elementBytes int, stream Stream, options BufferOption
 }
 
 func (p Pool) alloc(count, elementBytes int, stream Stream, options BufferOptions) (Buffer, allocationRef, error) {
-	bytes, err := byteSize(count, elementBytes)
-	if err == nil {
-		err = options.Memory.check()
-	}
+	bytes, err := options.Memory.sizeOf(count, elementBytes)
 	if err != nil {
 		return 0, allocationRef{}, err
 	}
@@ -115,10 +113,7 @@ func (p Pool) alloc(count, elementBytes int, stream Stream, options BufferOption
 //gpupool:optional stream release
 //gpupool:parent p
 func (p Pool) Wrap(ptr Ptr, count, elementBytes int, stream Stream, options BufferOptions, release Notice) (Buffer, error) {
-	bytes, err := byteSize(count, elementBytes)
-	if err == nil {
-		err = options.Memory.check()
-	}
+	bytes, err := options.Memory.sizeOf(count, elementBytes)
 	if err != nil {
 		return 0, err
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/gpupool/gpupool/core"
+	"github.com/gpupool/gpupool/core/driver"
 )
 
 type graph struct {
@@ -444,4 +445,46 @@ func TestCapturedKernelReplays(t *testing.T) {
 		r.replay(g, s, sum.Buffer)
 	}
 	r.Equal([]float32{300, 300}, must(sum.Download())(r))
+}
+
+func TestAnyWrapperOfAStreamTellsThatItsCaptureHasEnded(t *testing.T) {
+	for name, wrapEach := range map[string]bool{"a new wrapper": true, "one from before": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newCUDALikeRig(t)
+			s, _ := r.foreign(false)
+			raw := uintptr(r.handle(s))
+			useBriefly := func() {
+				brief := must(r.pool.WrapStream(raw, false))(r)
+				must(brief.Stats())(r)
+				r.NoError(brief.Close())
+			}
+			if wrapEach {
+				r.NoError(s.Close())
+			}
+			r.NoError(r.user.BeginCapture(driver.Stream(raw)))
+			useBriefly()
+			useBriefly()
+			r.atEnd(must(r.user.EndCapture(driver.Stream(raw)))(r).Destroy)
+			if wrapEach {
+				useBriefly()
+			} else {
+				r.NoError(s.Synchronize())
+			}
+
+			r.NoError(errors.Join(r.pool.FreeRaw(r.raw(kib, 0), 0), r.pool.Trim()))
+			r.Zero(r.stats().ReservedBytes, "a context-wide event is still ruled out")
+		})
+	}
+}
+
+func TestOpenTransactionThatIsShortOfMemoryLeavesACaptureUnharmed(t *testing.T) {
+	r := openRig(t, cudaLike(), core.PoolOptions{Limit: 32 * mib})
+	s, other := r.stream(), r.stream()
+	tx, hog := r.stage(s), r.alloc(32*mib, other)
+	resume := r.stall(other)
+	r.fill(hog, 1, other)
+	r.NoError(hog.Close())
+	r.capture(s, func() {
+		r.blocksUntil(resume, func() error { return errOf(tx.Alloc(kib, 0)) })
+	})
 }

@@ -42,8 +42,8 @@ func (g Guard) Export(consumer uintptr) (Export, error) {
 
 // holdBack makes a stream that the pool does not keep wait for the lane's.
 func (l *lane) holdBack(waiter driver.Stream) error {
-	if !l.pool.info.ForeignStreams {
-		return fail(ErrUnsupported, "foreign streams need CUDA, and this pool is on %s", deviceName(l.pool.info))
+	if err := l.pool.refuseForeign(); err != nil {
+		return err
 	}
 	capture, err := l.pool.device.Capture(waiter)
 	if err != nil {

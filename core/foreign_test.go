@@ -249,3 +249,29 @@ func TestDiscardingOneWrapperLeavesAnothersPromise(t *testing.T) {
 	ptr := r.raw(kib, s)
 	r.Zero(during(&r.calls.records, func() { r.NoError(r.pool.FreeRaw(ptr, s)) }))
 }
+
+func TestGuardThatOutlastsACaptureOnAnOldHandleSaysNothingOfTheOldStream(t *testing.T) {
+	r := newCUDALikeRig(t)
+	own := r.stream()
+	old, destroy := r.foreign(false)
+	b, other := r.filled(kib, 1, own), r.filled(kib, 1, own)
+	handle, resume := r.handle(old), r.stall(old)
+	r.fill(b, 2, old)
+	destroy()
+	fresh := must(r.user.CreateStream())(r)
+	r.atEnd(func() error { return r.user.DestroyStream(fresh) })
+	if fresh != handle {
+		t.Skip("the driver has not reused the handle")
+	}
+
+	var g core.Guard
+	r.capture(old, func() { g = must(other.Write(old))(r) })
+	r.NoError(g.Release())
+	_, finish := r.start(other.Synchronize)
+	r.settle()
+	saw := r.read(b, own)
+	r.isHeld(own)
+	resume()
+	r.NoError(finish())
+	saw(2)
+}

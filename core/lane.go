@@ -208,6 +208,16 @@ func vouchedFor[H ~uint64](h H, how fencing) (H, fencing) {
 	return h, how
 }
 
+// identified reports whether the handle is known to name the lane's stream still. One that was
+// entered in a capture could not be asked.
+func (l *lane) identified() bool {
+	if l.outside != nil || l.line.Lasting() {
+		return true
+	}
+	id, err := l.pool.device.StreamID(l.stream)
+	return err == nil && id == l.id
+}
+
 // fenceOff adds to after the fences that cover the work queued since the lane was entered. A
 // capture may have begun or ended since then; moved reports that it may have. The fences are
 // good even with an error.
@@ -227,6 +237,9 @@ func (l *lane) fenceOff(after fence.Set, how fencing) (_ fence.Set, moved bool, 
 	}
 	if now != l {
 		after = after.With(l.line.Cover())
+		if !now.identified() {
+			return after.With(l.pool.timelines.Context().Next()), true, nil
+		}
 	}
 	var f fence.Fence
 	if how&lazy != 0 {

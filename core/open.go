@@ -177,6 +177,10 @@ func DefaultPool(device string) (Pool, error) {
 	if err != nil {
 		return 0, classify(err)
 	}
+	if _, err := checkLimit(limit, opened.Info()); err != nil {
+		_ = opened.Close()
+		return 0, fail(ErrInvalidArgument, "GPUPOOL_LIMIT: %v", err)
+	}
 	name := deviceName(opened.Info())
 	shared := defaultPools.byName[name]
 	if shared != 0 {

@@ -15,7 +15,7 @@ import (
 // cannot copy as fast as the bus, so a large transfer shares its pieces among several. A small
 // piece is cut into slices, so that the device copies one while the thread copies the next.
 const (
-	minPiece, maxPiece, maxThreads = 512 << 10, maxChunk, 10
+	minPiece, maxThreads = 512 << 10, 10
 	// parallelFrom is the size that takes longer than waking other threads.
 	parallelFrom = 2 << 20
 	// Each slice costs a call to the driver.
@@ -26,8 +26,7 @@ const (
 type direction func(l *lane, c *chunk, piece []byte, step int, host, addr uint64) error
 
 func (l *lane) transfer(data []byte, addr uint64, move direction) error {
-	const chunksUnderLimit = 4
-	piece := min(maxPiece, int(ranges.AlignDown(l.pool.staging.limit/chunksUnderLimit, ranges.Unit)))
+	piece := int(l.pool.staging.largestChunk())
 	if len(data) >= parallelFrom && runtime.GOMAXPROCS(0) > 1 {
 		const piecesPerThread = 3
 		// Threads wake one after another, so twice as many pay only for four times the bytes.

@@ -21,6 +21,9 @@ func (p Pool) StartRecording(path string) error {
 		return err
 	}
 	defer l.leave()
+	if old := l.pool.recording.Load(); old != nil && old.Writes(path) {
+		_ = l.pool.recordTo(nil) // what it wrote is about to go
+	}
 	w, err := record.Create(path)
 	if err != nil {
 		return fail(ErrInvalidArgument, "cannot record a trace: %v", err)

@@ -99,3 +99,14 @@ func TestEnvironmentGivesEachPoolATraceOfItsOwn(t *testing.T) {
 	r.Empty(r.recorded("run-3.csv"))
 	r.Equal([]string{"alloc,1,300,0,"}, r.recorded("run-4.csv"))
 }
+
+func TestRecordingCanStartOverInItsOwnFile(t *testing.T) {
+	r := newRig(t)
+	path := filepath.Join(t.TempDir(), "trace.csv")
+	for _, bytes := range []int{100, 200} {
+		r.NoError(r.pool.StartRecording(path))
+		r.raw(bytes, 0)
+	}
+	r.NoError(r.pool.StopRecording())
+	r.Equal([]string{"alloc,1,200,0,"}, r.recorded(path))
+}

@@ -82,23 +82,28 @@ func (p *pool) holders(memory Memory) []holder {
 	if memory == MemoryDevice {
 		p.blocks.Each(func(b rawBlock) { add("raw block", "", b.bytes) })
 	}
-	// Closed buffers count too, as one that a forgotten guard or array holds is the hardest to find.
+	regions := map[*arena]bool{}
+	arenas.each(func(_ Arena, a *arena) { regions[a] = true })
+	// Closed buffers and arenas count too: what a forgotten guard or array holds is hardest to find.
 	for slot := range buffers.All() {
 		a := slot.Value.allocation.Load()
 		if a == nil {
 			continue
 		}
 		a.mu.Lock()
+		if a.member != nil {
+			regions[a.member.arena] = true
+		}
 		if a.pool == p && a.memory == memory && a.held.bytes > 0 && len(a.buffers) > 0 && a.buffers[0] == slot {
 			add("buffer", a.label, a.bytes)
 		}
 		a.mu.Unlock()
 	}
-	arenas.each(func(h Arena, a *arena) {
+	for a := range regions {
 		if a.pool == p && a.memory == memory {
 			add("arena", a.label, uint64(a.info().CapacityBytes))
 		}
-	})
+	}
 	return slices.SortedFunc(maps.Values(byName), func(a, b holder) int {
 		return cmp.Or(cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.label, b.label), cmp.Compare(a.kind, b.kind))
 	})

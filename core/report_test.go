@@ -88,3 +88,13 @@ func TestScopeLabelsItsLaterTemporariesAndInnerScopes(t *testing.T) {
 	r.temporary(must(r.pool.Scope(s))(r), kib)
 	r.Equal([]string{`1.0 KiB in 1 buffer`}, r.holders())
 }
+
+func TestReportShowsAClosedArenaThatAGuardHolds(t *testing.T) {
+	r := newRig(t)
+	arena := must(r.pool.Arena(mib, core.ArenaOptions{Label: "forgotten"}))(r)
+	g := must(r.inArena(arena, kib).Read(r.stream()))(r)
+	r.NoError(arena.Close())
+	r.Equal([]string{`1.0 MiB in 1 arena "forgotten"`}, r.holders())
+	r.NoError(g.Release())
+	r.Empty(r.holders())
+}

@@ -13,7 +13,8 @@ import (
 func ParseSize(text string) (int, error) {
 	bytes, err := humanize.ParseBytes(strings.TrimSpace(text))
 	// The library drops commas, and would read a decimal one as ten times too much.
-	if err != nil || bytes > ranges.MaxSize || strings.Contains(text, ",") {
+	// It also reads a share, such as 0.9, as zero, which as a limit is none.
+	if err != nil || bytes > ranges.MaxSize || strings.Contains(text, ",") || bytes == 0 && strings.ContainsAny(text, "123456789") {
 		return 0, fail(ErrInvalidArgument, "%q is not a size up to %s: write it as 4096, 1.5GB or 8GiB", text, sized(ranges.MaxSize))
 	}
 	return int(bytes), nil

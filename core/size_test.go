@@ -20,7 +20,7 @@ func TestSizesAreReadAsPeopleWriteThem(t *testing.T) {
 }
 
 func TestBadSizesAreRefusedByName(t *testing.T) {
-	for _, text := range []string{"", "GiB", "-1", "1,5GB", "8 gigs", "1.2.3", "50%", "65TiB", "18446744073709551616", "NaN"} {
+	for _, text := range []string{"", "GiB", "-1", "1,5GB", "8 gigs", "1.2.3", "50%", "0.9", "65TiB", "18446744073709551616", "NaN"} {
 		_, err := core.ParseSize(text)
 		require.ErrorIs(t, err, core.ErrInvalidArgument, text)
 		require.ErrorContains(t, err, strconv.Quote(text))
@@ -35,6 +35,8 @@ func TestEnvironmentLimitsOnlyTheDefaultPool(t *testing.T) {
 	r := &rig{Assertions: require.New(t), t: t}
 	t.Setenv("GPUPOOL_LIMIT", "plenty")
 	r.refused(errOf(core.DefaultPool("host")), core.ErrInvalidArgument, "GPUPOOL_LIMIT", `"plenty"`)
+	t.Setenv("GPUPOOL_LIMIT", "8")
+	r.refused(errOf(core.DefaultPool("host")), core.ErrInvalidArgument, "GPUPOOL_LIMIT", "at least")
 
 	t.Setenv("GPUPOOL_LIMIT", "32MiB")
 	r.pool = must(core.DefaultPool("host"))(r)

@@ -52,6 +52,11 @@ func (s *staging) init(p *pool, limit int) {
 	s.pool, s.limit = p, ranges.AlignDown(uint64(cmp.Or(limit, defaultStagingLimit)), ranges.Unit)
 }
 
+// largestChunk leaves room under the limit for a few.
+func (s *staging) largestChunk() uint64 {
+	return ranges.AlignDown(min(s.limit/4, maxChunk), ranges.Unit)
+}
+
 // hostBytes views pinned memory, which Go's collector knows nothing of.
 func hostBytes(addr, bytes uint64) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(nil, addr)), bytes)
@@ -90,8 +95,7 @@ func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (*chunk, erro
 	if need := outgrown + bytes; need > size && bytes <= maxChunk {
 		size = min(uint64(1)<<bits.Len64(need-1), maxChunk)
 	}
-	const chunksUnderLimit = 4
-	return s.acquire(l, max(bytes, min(size, s.limit/chunksUnderLimit)), lend)
+	return s.acquire(l, max(bytes, min(size, s.largestChunk())), lend)
 }
 
 // acquire returns a new chunk. At the limit it waits for the spent ones.

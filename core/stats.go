@@ -85,7 +85,8 @@ func (p Pool) ResetPeaks() error {
 	return nil
 }
 
-// Available is the largest request that would succeed now, to within two pages.
+// Available is the largest request that would succeed now, to within two pages. Freed memory that
+// the request would have to wait for is left out.
 func (p Pool) Available() (int, error) {
 	l, err := p.enter()
 	if err != nil {

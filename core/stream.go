@@ -58,21 +58,28 @@ func (p Pool) WrapStream(handle uintptr, lasting bool) (Stream, error) {
 	}
 	defer entered.leave()
 	raw := max(driver.Stream(handle), driver.Legacy)
-	switch {
-	case !entered.pool.info.ForeignStreams:
-		return 0, fail(ErrUnsupported, "foreign streams need CUDA, and this pool is on %s", deviceName(entered.pool.info))
-	case raw == driver.PerThread:
+	if err := entered.pool.refuseForeign(); err != nil {
+		return 0, err
+	}
+	if raw == driver.PerThread {
 		return 0, fail(ErrInvalidArgument, "handle 2 is a different stream on each thread, so it cannot be kept: create a stream")
 	}
-	l, err := entered.pool.foreignLane(raw)
+	l, err := entered.pool.foreignLane(raw, lasting)
 	if err != nil {
 		return 0, err
 	}
 	return l.publish(lasting || raw == driver.Legacy || l.own)
 }
 
+func (p *pool) refuseForeign() error {
+	if !p.info.ForeignStreams {
+		return fail(ErrUnsupported, "foreign streams need CUDA, and this pool is on %s", deviceName(p.info))
+	}
+	return nil
+}
+
 // foreignLane returns, held, the lane of whichever stream has the handle now.
-func (p *pool) foreignLane(raw driver.Stream) (*lane, error) {
+func (p *pool) foreignLane(raw driver.Stream, lasting bool) (*lane, error) {
 	id, err := p.identify(raw)
 	if err != nil {
 		return nil, classify(err)
@@ -80,7 +87,11 @@ func (p *pool) foreignLane(raw driver.Stream) (*lane, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l := p.byHandle[raw]
-	if l == nil || !l.own && raw != driver.Legacy && (l.id != id || id == 0) || !l.hold() {
+	// A capturing stream has no id. Unless it is lasting, each call after the capture asks again.
+	if l == nil || !l.own && raw != driver.Legacy && (id != 0 && id != l.id || id == 0 && lasting) || !l.hold() {
+		if l != nil {
+			l.line.SetCapturing(false) // no call may come to say so
+		}
 		l = p.newLane(raw, p.timelines.New(raw))
 		l.id = id
 		if raw != driver.Legacy {
@@ -244,7 +255,7 @@ func (s Stream) glance(p Pool) *lane {
 
 // rebind follows a foreign handle to the stream that has it now.
 func (s *stream) rebind(old *lane) error {
-	l, err := s.pool.foreignLane(old.stream)
+	l, err := s.pool.foreignLane(old.stream, false)
 	if err != nil {
 		return err
 	}

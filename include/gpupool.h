@@ -648,7 +648,8 @@ gpupool_status gpupool_pool_get_stats(gpupool_pool pool, gpupool_stats *out);
  */
 gpupool_status gpupool_pool_reset_peaks(gpupool_pool pool);
 
-/* The largest request that would succeed now, to within two pages.
+/* The largest request that would succeed now, to within two pages. Freed memory that the request
+ * would have to wait for is left out.
  *
  * Does not block.
  */

@@ -15,9 +15,12 @@ import gpupool
 
 
 @pytest.fixture(autouse=True)
-def gpu():
+def gpu(request):
     if not os.environ.get("GPUPOOL_TEST_DEVICE", "").startswith("cuda"):
         pytest.skip("needs a GPU: set GPUPOOL_TEST_DEVICE=cuda")
+    if "stalls" in request.fixturenames:
+        # A stalled stream holds up those on its hardware queue. More queues make a slower start.
+        os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
 
 
 @pytest.fixture

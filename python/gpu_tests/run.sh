@@ -9,7 +9,7 @@ if [[ ${GPUPOOL_TEST_DEVICE:-host} != cuda* ]]; then
 fi
 
 export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 OMP_NUM_THREADS=1 XLA_PYTHON_CLIENT_PREALLOCATE=false
-export TORCHINDUCTOR_COMPILE_THREADS=1 CUDA_DEVICE_MAX_CONNECTIONS=32
+export TORCHINDUCTOR_COMPILE_THREADS=1
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 export logs
@@ -35,7 +35,8 @@ if ! tests=$(python3 -m pytest --collect-only -q -p no:cacheprovider "$@"); then
   echo "$tests"
   exit 1
 fi
-grep :: <<<"$tests" | xargs -d '\n' -n 1 -P "$(nproc --all)" bash -c 'run_test "$1"' -
+# The driver makes one context at a time, so more processes than this only queue.
+grep :: <<<"$tests" | xargs -d '\n' -n 1 -P 10 bash -c 'run_test "$1"' -
 if [ -f "$logs/failed" ]; then
   echo "These failed:"
   cat "$logs/failed"

@@ -616,7 +616,9 @@ class PoolBase(Owner):
         _calls.pool_reset_peaks(self)
 
     def available(self) -> int:
-        """The largest request that would succeed now, to within two pages."""
+        """The largest request that would succeed now, to within two pages. Freed memory that the
+        request would have to wait for is left out.
+        """
         return _calls.pool_available(self)
 
     def new_stream(self) -> gpupool.Stream:

@@ -158,7 +158,7 @@ func (r *Registry) recordContext(e driver.Event) error {
 	defer r.mu.Unlock()
 	for _, t := range r.live.All() {
 		if t.Lasting() {
-			if err := t.outsideCapture(); err != nil {
+			if err := t.OutsideCapture(); err != nil {
 				return err
 			}
 		} else if t.Capturing() {

@@ -221,17 +221,18 @@ func (t *Timeline) recordStream(e driver.Event) error {
 // recordUnattended records on a lasting stream that another thread may be capturing. A record
 // that lands in a capture does it no harm, but its event is of no use.
 func (t *Timeline) recordUnattended(e driver.Event) error {
-	if err := t.outsideCapture(); err != nil {
+	if err := t.OutsideCapture(); err != nil {
 		return err
 	}
 	if err := t.recordStream(e); err != nil {
 		return err
 	}
-	return t.outsideCapture()
+	return t.OutsideCapture()
 }
 
-// outsideCapture fails with driver.ErrCapturing if the lasting stream is in a capture.
-func (t *Timeline) outsideCapture() error {
+// OutsideCapture fails with driver.ErrCapturing if the stream is in a capture. The stream is
+// lasting, or the caller vouches for it.
+func (t *Timeline) OutsideCapture() error {
 	if !t.capturable.Load() {
 		return nil
 	}

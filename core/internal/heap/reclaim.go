@@ -84,7 +84,8 @@ func (h *Heap) Gather() {
 // Adopt makes c's stream wait for the work of one other stream, and takes over the ranges that
 // this one freed. It reports whether there was such a stream.
 func (c *Cache) Adopt() bool {
-	if c.line == nil || c.inGraph() {
+	// A capture may have begun under an open transaction.
+	if c.line == nil || c.inGraph() || c.line.OutsideCapture() != nil {
 		return false
 	}
 	h := c.heap
@@ -124,8 +125,19 @@ func (h *Heap) Pending() fence.Set {
 	return pending
 }
 
-// Held returns the fences of the freed memory that graphs hold.
-func (h *Heap) Held() fence.Set { return h.limbo.fences(true) }
+// Held returns the fences that Pending leaves out: of the freed memory that graphs hold, and of
+// what is left in the caches.
+func (h *Heap) Held() fence.Set {
+	held := h.limbo.fences(true)
+	for _, c := range h.allCaches() {
+		c.mu.Lock()
+		for r := range c.free.All() {
+			held = held.With(c.fenceOf(r))
+		}
+		c.mu.Unlock()
+	}
+	return held
+}
 
 // Trim gives the driver every page that is clean, without waiting for more to be.
 func (h *Heap) Trim() error {

@@ -53,6 +53,15 @@ func Create(path string) (*Writer, error) {
 	return &Writer{file: file, rows: csv.NewWriter(bufio.NewWriterSize(file, 64<<10)), live: map[uint64]block{}}, nil
 }
 
+// Writes reports whether path names the recording's file.
+func (w *Writer) Writes(path string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	ours, _ := w.file.Stat()
+	theirs, _ := os.Stat(path)
+	return os.SameFile(ours, theirs)
+}
+
 // Alloc notes a new block.
 func (w *Writer) Alloc(addr, bytes, stream uint64, label string) {
 	w.mu.Lock()

@@ -501,7 +501,10 @@ public unsafe partial class Pool : GpuObject
         GC.KeepAlive(this);
     }
 
-    /// <summary>The largest request that would succeed now, to within two pages.</summary>
+    /// <summary>
+    /// The largest request that would succeed now, to within two pages. Freed memory that the
+    /// request would have to wait for is left out.
+    /// </summary>
     public long Available()
     {
         long result;

@@ -614,7 +614,8 @@ pub struct Library {
     /// Lowers each peak to the present figure.
     pub gpupool_pool_reset_peaks: unsafe extern "C" fn(pool: gpupool_pool) -> gpupool_status,
 
-    /// The largest request that would succeed now, to within two pages.
+    /// The largest request that would succeed now, to within two pages. Freed memory that the
+    /// request would have to wait for is left out.
     pub gpupool_pool_available: unsafe extern "C" fn(
         pool: gpupool_pool,
         out: *mut i64,

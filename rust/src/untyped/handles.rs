@@ -489,7 +489,8 @@ impl Pool {
         check(status)
     }
 
-    /// The largest request that would succeed now, to within two pages.
+    /// The largest request that would succeed now, to within two pages. Freed memory that the
+    /// request would have to wait for is left out.
     #[inline]
     pub fn available(&self) -> Result<usize> {
         let library = sys::library()?;
