@@ -110,8 +110,14 @@ def draw(results: list[Result], path: Path) -> None:
         return
     canvas = Canvas(figsize=(9, 0.4 * len(bars) + 1), layout="constrained")
     axes = canvas.subplots()
-    drawn = axes.barh(list(bars), [ratio - 1 for ratio, _ in bars.values()], left=1, color="#2b6cb0")
-    axes.bar_label(drawn, [f"{ratio:.1f} \N{MULTIPLICATION SIGN} {peer}" for ratio, peer in bars.values()], padding=4)
+    drawn = axes.barh(
+        list(bars), [ratio - 1 for ratio, _ in bars.values()], left=1, color="#2b6cb0"
+    )
+    axes.bar_label(
+        drawn,
+        [f"{ratio:.1f} \N{MULTIPLICATION SIGN} {peer}" for ratio, peer in bars.values()],
+        padding=4,
+    )
     axes.set(xscale="log", xlabel="Speed over the best peer's, in the same run")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(x=0.25)
@@ -123,13 +129,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", type=Path, nargs="+", help="the benchmarks' output")
     parser.add_argument("--json", type=Path, help="write every figure here")
-    parser.add_argument("--chart", type=Path, help="draw the headline ratios here, if there are peers")
+    parser.add_argument(
+        "--chart", type=Path, help="draw the headline ratios here, if there are peers"
+    )
     arguments = parser.parse_args()
     figures = read(arguments.logs)
     results = compare(figures)
     print(table(results))
     if arguments.json:
-        arguments.json.write_text(json.dumps([asdict(figure) for figure in figures], indent=1) + "\n")
+        arguments.json.write_text(
+            json.dumps([asdict(figure) for figure in figures], indent=1) + "\n"
+        )
     if arguments.chart:
         draw(results, arguments.chart)
 

@@ -38,7 +38,7 @@ func TestLadderOnAFullDevice(t *testing.T) {
 	for name, test := range rungs {
 		t.Run(name, func(t *testing.T) {
 			r := newCUDALikeRig(t)
-			r.crowd(r.secondPool(), room+4*mib) // a GPU's streams and page tables take some
+			r.crowd(r.finePool(), room+4*mib) // a GPU's streams and page tables take some
 			test(r)
 		})
 	}
@@ -243,4 +243,23 @@ func TestHostRunsAheadUnderALimitThatHoldsFourBuffers(t *testing.T) {
 		r.sameBytes(slices.Repeat([]byte{byte(i)}, sampleBytes), got)
 	}
 	r.Equal(4*size, r.stats().PeakReservedBytes)
+}
+
+// rapidsai/rmm#496
+func TestRequestThatFitsTheDeviceSucceedsThoughAPageDoesNot(t *testing.T) {
+	r := newCUDALikeRig(t)
+	s, page := r.stream(), must(r.pool.Info())(r).PageBytes
+	r.marked(kib, 1, s) // loads the driver's own kernels while there is room
+	if testDriver == "cuda" {
+		r.crowd(r.secondPool(), 16*room)
+	}
+	r.crowd(r.finePool(), page+page/2)
+	before := r.stats().ReservedBytes
+
+	size := 2*page + page/4
+	last := r.marked(size, 2, s)
+	r.peek(last, s)(2)
+	r.Less(r.stats().ReservedBytes-before, 2*page)
+	r.NoError(errors.Join(r.pool.FreeRaw(last, s), r.pool.Trim()))
+	r.Equal(before, r.stats().ReservedBytes)
 }

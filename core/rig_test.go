@@ -111,6 +111,11 @@ func (r *rig) openPool(d driver.Device, options core.PoolOptions) core.Pool {
 // secondPool shares the context of the first.
 func (r *rig) secondPool() core.Pool { return r.openPool(r.openDevice(0), core.PoolOptions{}) }
 
+// finePool is secondPool with a limit, for the small pages that come with one.
+func (r *rig) finePool() core.Pool {
+	return r.openPool(r.openDevice(0), core.PoolOptions{Limit: 2048 * mib})
+}
+
 // atEnd has closer called after every stall has ended, and before the closers given earlier.
 func (r *rig) atEnd(closer func() error) { r.closers = append(r.closers, closer) }
 

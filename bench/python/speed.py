@@ -18,7 +18,9 @@ Step = Callable[[], object]
 
 def report(row: str, subject: str, unit: str, values: list[float]) -> None:
     figures = {"median": statistics.median(values), "min": min(values), "max": max(values)}
-    print(json.dumps({"row": row, "interface": "Python", "subject": subject, "unit": unit, **figures}))
+    print(
+        json.dumps({"row": row, "interface": "Python", "subject": subject, "unit": unit, **figures})
+    )
 
 
 def measure(steps: int, step: Step, settle: Step) -> list[float]:
@@ -63,7 +65,9 @@ class Ours:
                     transaction.put(data)
                 transaction.flush()
 
-        self.time("A6 one block", 5000, lambda: pool.free_raw(pool.alloc_raw(4 * KIB, stream), stream))
+        self.time(
+            "A6 one block", 5000, lambda: pool.free_raw(pool.alloc_raw(4 * KIB, stream), stream)
+        )
         self.time("G2 hand a buffer over", 400, lambda: small.write(next(turns)).release())
         self.time("T4 upload 256 B", 200, lambda: small.upload(data, stream))
         self.time("download 256 B", 200, small.download)
@@ -75,7 +79,9 @@ class Ours:
             self.time(f"buffer's life, {name}", 500, partial(life, nbytes))
             self.time(f"pinned buffer, {name}", 500, partial(pinned, nbytes))
         uses = [gpupool.write(pool.alloc(4 * KIB)) for _ in range(8)]
-        self.time("G1 guard 8 buffers, last written here", 400, lambda: stream.guard(*uses).release())
+        self.time(
+            "G1 guard 8 buffers, last written here", 400, lambda: stream.guard(*uses).release()
+        )
 
     def many(self, count: int) -> None:
         pool, stream, steps = self.pool, self.streams[0], 2000 // count
@@ -94,7 +100,11 @@ class Ours:
             for member in [arena.alloc(size) for size in sizes]:
                 member.close()
 
-        self.time(f"batch of {count}", steps, lambda: pool.free_raw_batch(pool.alloc_raw_batch(sizes, stream), stream))
+        self.time(
+            f"batch of {count}",
+            steps,
+            lambda: pool.free_raw_batch(pool.alloc_raw_batch(sizes, stream), stream),
+        )
         self.time(f"scope of {count}", steps, scope)
         self.time(f"partitioned buffer of {count}", steps, partitioned)
         with pool.arena(nbytes=sum(sizes)) as arena:
@@ -128,13 +138,18 @@ def torch_peer() -> None:
     def upload() -> None:
         host.to("cuda", non_blocking=True)
 
-    report("G2 hand a buffer over", "PyTorch", "ns", measure(400, hand_over, torch.cuda.synchronize))
+    report(
+        "G2 hand a buffer over", "PyTorch", "ns", measure(400, hand_over, torch.cuda.synchronize)
+    )
     report("T4 upload 256 B", "PyTorch", "ns", measure(200, upload, torch.cuda.synchronize))
 
 
 def cupy_peer() -> None:
     cupy = importlib.import_module("cupy")
-    host, settle = importlib.import_module("numpy").zeros(256, "uint8"), cupy.cuda.Device().synchronize
+    host, settle = (
+        importlib.import_module("numpy").zeros(256, "uint8"),
+        cupy.cuda.Device().synchronize,
+    )
     alloc = cupy.cuda.alloc
     report("A6 one block", "CuPy", "ns", measure(5000, lambda: alloc(4 * KIB), settle))
     report("T4 upload 256 B", "CuPy", "ns", measure(200, lambda: cupy.asarray(host), settle))

@@ -10,8 +10,8 @@ import (
 )
 
 // headroomShare lets the heap grow this far past the most that was ever taken before it moves
-// pages rather than create them: a fiftieth.
-const headroomShare = 50
+// pages rather than create them: a seventieth.
+const headroomShare = 70
 
 // obtain takes wanted bytes for c, or just size if that saves mapping a page.
 func (h *Heap) obtain(c *Cache, size, wanted, align uint64, round fence.Round) (*ranges.Range, error) {
@@ -36,7 +36,7 @@ func (h *Heap) obtain(c *Cache, size, wanted, align uint64, round fence.Round) (
 		}
 	}
 	h.peakPending = max(h.peakPending, pending+h.pendingBytes())
-	_ = h.unmapVacated(round) // the addresses stay out of use, and Trim reports it
+	_, _ = h.unmapVacated(round), h.releaseStubs() // what fails stays out of use, and Trim reports it
 	r, err := h.grow(c, wanted, align)
 	if errors.Is(err, ErrFull) && wanted > size {
 		return h.grow(c, size, align)
@@ -138,6 +138,9 @@ func (h *Heap) build(c *Cache, w window, size uint64) (*ranges.Range, error) {
 		}
 		for addr := piece.Offset; addr < piece.End(); addr += h.pageBytes {
 			stamp, err := h.supply(c, addr, allowance)
+			if errors.Is(err, driver.ErrOutOfMemory) && h.endWithStub(piece, addr, w.addr+size) {
+				break
+			}
 			if err != nil {
 				if addr > piece.Offset {
 					rest := h.space.Split(piece, addr-piece.Offset)
@@ -188,7 +191,7 @@ func (h *Heap) supply(c *Cache, addr, allowance uint64) (uint64, error) {
 		idle = h.idlePage(&c.freed)
 	}
 	if grown <= h.limit && (grown <= allowance || idle == nil) {
-		err := h.pages.Create(addr)
+		err := h.pages.Create(addr, h.pageBytes)
 		if idle == nil || !errors.Is(err, driver.ErrOutOfMemory) {
 			return 0, err
 		}
@@ -207,14 +210,15 @@ func (h *Heap) supply(c *Cache, addr, allowance uint64) (uint64, error) {
 	return last.Seq, nil
 }
 
-// idlePage returns the smallest range of bins that covers a whole page, or nil.
-func (h *Heap) idlePage(bins *ranges.Bins) *ranges.Range {
+// idlePage returns the highest range of bins that covers a whole page, or nil. Windows prefer low
+// addresses, so pages drift down and together.
+func (h *Heap) idlePage(bins *ranges.Bins) (highest *ranges.Range) {
 	for r := range bins.AtLeast(h.pageBytes) {
-		if ranges.AlignUp(r.Offset, h.pageBytes)+h.pageBytes <= r.End() {
-			return r
+		if ranges.AlignUp(r.Offset, h.pageBytes)+h.pageBytes <= r.End() && (highest == nil || r.Offset > highest.Offset) {
+			highest = r
 		}
 	}
-	return nil
+	return highest
 }
 
 // unmap frees a taken range of one page. It stays taken after an error.

@@ -66,6 +66,7 @@ type Heap struct {
 	memory       driver.Memory
 	totalBytes   uint64
 	pageBytes    uint64
+	granularity  uint64
 	addressBytes uint64
 	limbo        limbo
 
@@ -80,7 +81,8 @@ type Heap struct {
 	hoarders    []*Cache // those that may have empty slabs
 	caches      roster.Set[*Cache]
 	vacated     []vacated
-	taken       uint64 // by large blocks and slabs
+	stubs       []*ranges.Range // what is left of the addresses of each short page
+	taken       uint64          // by large blocks and slabs
 	peakTaken   uint64
 	peakPending uint64
 	pieces      []*ranges.Range // scratch for grow
@@ -96,7 +98,7 @@ type vacated struct {
 // its size, and each hole between live blocks wastes up to a page or two. Under a small limit the
 // waste matters more.
 func PageBytesFor(info driver.Info, limit uint64) uint64 {
-	const usualPage, pagesPerLimit = 8 << 20, 2048
+	const usualPage, pagesPerLimit = 16 << 20, 2048
 	pageBytes := max(usualPage, info.Granularity)
 	for pageBytes > info.Granularity && pageBytes*pagesPerLimit > limit {
 		pageBytes /= 2
@@ -112,6 +114,7 @@ func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
 		memory:       memory,
 		totalBytes:   info.TotalBytes,
 		pageBytes:    pageBytes,
+		granularity:  info.Granularity,
 		addressBytes: ranges.AlignUp(addressesPerByte*info.TotalBytes, pageBytes),
 		limit:        limit,
 		pages:        pages.New(memory, pageBytes),

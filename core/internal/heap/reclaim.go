@@ -154,5 +154,5 @@ func (h *Heap) Trim() error {
 		}
 	}
 	h.peakTaken = h.taken
-	return cmp.Or(h.unmapVacated(round), h.pages.ReleaseStrays())
+	return cmp.Or(h.releaseStubs(), h.unmapVacated(round), h.pages.ReleaseStrays())
 }

@@ -16,22 +16,28 @@ type Table struct {
 	base      uint64
 	span      uint64
 	mapped    map[uint64]driver.Page // by address
-	mappings  map[driver.Page]int    // how often each page is mapped; 0 if it awaits release
+	held      map[driver.Page]usage
+	bytes     uint64
 
 	PeakBytes uint64
 	Moves     uint64
+}
+
+type usage struct {
+	bytes    uint64
+	mappings int // zero if the page awaits release
 }
 
 // New returns a Table that has reserved nothing yet.
 func New(memory driver.Memory, pageBytes uint64) *Table {
 	return &Table{
 		memory: memory, pageBytes: pageBytes,
-		mapped: map[uint64]driver.Page{}, mappings: map[driver.Page]int{},
+		mapped: map[uint64]driver.Page{}, held: map[driver.Page]usage{},
 	}
 }
 
 // Bytes is the physical memory held.
-func (t *Table) Bytes() uint64 { return uint64(len(t.mappings)) * t.pageBytes }
+func (t *Table) Bytes() uint64 { return t.bytes }
 
 // Mapped reports whether a page is mapped at addr.
 func (t *Table) Mapped(addr uint64) bool { return t.mapped[addr] != 0 }
@@ -45,13 +51,14 @@ func (t *Table) Reserve(bytes uint64) (uint64, error) {
 	return base, err
 }
 
-// Create maps a new page at addr.
-func (t *Table) Create(addr uint64) error {
-	page, err := t.memory.CreatePage(t.pageBytes)
+// Create maps a new page at addr. It may be shorter than the usual.
+func (t *Table) Create(addr, bytes uint64) error {
+	page, err := t.memory.CreatePage(bytes)
 	if err != nil {
 		return err
 	}
-	t.mappings[page] = 0
+	t.held[page] = usage{bytes: bytes}
+	t.bytes += bytes
 	if err := t.mapPage(addr, page); err != nil {
 		return errors.Join(err, t.release(page))
 	}
@@ -70,12 +77,12 @@ func (t *Table) Alias(addr, from uint64) error {
 
 // Unmap frees the address, and with its last address the page.
 func (t *Table) Unmap(addr uint64) error {
-	if err := t.memory.Unmap(addr, t.pageBytes); err != nil {
+	page := t.mapped[addr]
+	if err := t.memory.Unmap(addr, t.held[page].bytes); err != nil {
 		return err
 	}
-	page := t.mapped[addr]
 	delete(t.mapped, addr)
-	if t.mappings[page]--; t.mappings[page] == 0 {
+	if t.count(page, -1) == 0 {
 		_ = t.release(page) // ReleaseStrays tries again, and reports
 	}
 	return nil
@@ -84,8 +91,8 @@ func (t *Table) Unmap(addr uint64) error {
 // ReleaseStrays gives back the pages that the driver refused to take before.
 func (t *Table) ReleaseStrays() error {
 	var first error
-	for page, mappings := range t.mappings {
-		if mappings == 0 {
+	for page, use := range t.held {
+		if use.mappings == 0 {
 			first = cmp.Or(first, t.release(page))
 		}
 	}
@@ -107,18 +114,27 @@ func (t *Table) Close() error {
 }
 
 func (t *Table) mapPage(addr uint64, page driver.Page) error {
-	if err := t.memory.Map(addr, t.pageBytes, page); err != nil {
+	if err := t.memory.Map(addr, t.held[page].bytes, page); err != nil {
 		return err
 	}
 	t.mapped[addr] = page
-	t.mappings[page]++
+	t.count(page, 1)
 	return nil
+}
+
+// count changes how often a page is mapped, and returns that.
+func (t *Table) count(page driver.Page, change int) int {
+	use := t.held[page]
+	use.mappings += change
+	t.held[page] = use
+	return use.mappings
 }
 
 func (t *Table) release(page driver.Page) error {
 	err := t.memory.ReleasePage(page)
 	if err == nil {
-		delete(t.mappings, page)
+		t.bytes -= t.held[page].bytes
+		delete(t.held, page)
 	}
 	return err
 }
