@@ -75,7 +75,7 @@ func (p Pool) AllocRawBatch(sizes []int, stream Stream, ptrs []Ptr) error {
 	for i, bytes := range sizes {
 		if ptrs[i], err = l.allocRaw(bytes, ranges.Unit); err != nil {
 			for _, ptr := range ptrs[:i] {
-				if b, ok := l.pool.blocks.Take(uint64(ptr)); ok {
+				if b, ok := l.pool.blocks.Take(l.number, uint64(ptr)); ok {
 					l.freeRaw(b, b.Inherited())
 				}
 			}
@@ -102,7 +102,7 @@ func (l *lane) handOut(b heap.Block, bytes uint64) Ptr {
 	addr := b.Addr()
 	l.pool.live.Add(&l.live, int64(bytes))
 	l.recordAlloc(addr, bytes, "")
-	l.pool.blocks.Put(addr, rawBlock{Block: b, bytes: bytes})
+	l.pool.blocks.Put(l.number, addr, rawBlock{Block: b, bytes: bytes})
 	return Ptr(addr)
 }
 
@@ -116,7 +116,7 @@ func (l *lane) handOut(b heap.Block, bytes uint64) Ptr {
 //gpupool:optional stream
 func (p Pool) FreeRaw(ptr Ptr, stream Stream) error {
 	if l := stream.glance(p); l != nil {
-		if b, ok := l.pool.blocks.Take(uint64(ptr)); ok {
+		if b, ok := l.pool.blocks.Take(l.number, uint64(ptr)); ok {
 			l.freeRaw(b, l.line.Cover())
 			return nil
 		}
@@ -125,7 +125,7 @@ func (p Pool) FreeRaw(ptr Ptr, stream Stream) error {
 	if err != nil {
 		return classifyRelease(err)
 	}
-	if b, ok := l.pool.blocks.Take(uint64(ptr)); ok {
+	if b, ok := l.pool.blocks.Take(l.number, uint64(ptr)); ok {
 		var at fence.Fence
 		at, err = l.position()
 		l.freeRaw(b, at)
@@ -152,11 +152,11 @@ func (p Pool) FreeRawBatch(ptrs []Ptr, stream Stream) error {
 		blockLists.Put(taken)
 	}()
 	for _, ptr := range ptrs {
-		if b, ok := l.pool.blocks.Take(uint64(ptr)); ok {
+		if b, ok := l.pool.blocks.Take(l.number, uint64(ptr)); ok {
 			*taken = append(*taken, b)
 		} else if ptr != 0 {
 			for _, b := range *taken {
-				l.pool.blocks.Put(b.Addr(), b)
+				l.pool.blocks.Put(l.number, b.Addr(), b)
 			}
 			return unknownBlock(ptr)
 		}

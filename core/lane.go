@@ -23,7 +23,7 @@ type lane struct {
 	cache  *heap.Cache
 	own    bool   // the pool made the stream, and destroys it
 	id     uint64 // the driver's; zero if it was not asked, or could not be
-	number uint64 // in traces
+	number uint64 // in traces, and among the owners of blocks
 	watch  watch.Slot
 	// outside is the stream's own lane, if this one lies in a capture.
 	outside *lane

@@ -12,7 +12,7 @@ LIBS  := -Lbuild -lgpupool -pthread -Wl,-rpath,'$$ORIGIN/..'
 
 ifneq ($(CUDA),)
 FLAGS += -isystem $(CUDA)/include
-PARTS += order transfers peer_driver peer_cub peer_rmm $(if $(TORCH),peer_torch)
+PARTS += order transfers fit peer_driver peer_cub peer_rmm $(if $(TORCH),peer_torch)
 LIBS  += -L$(CUDA)/lib64 -L$(CUDA)/lib64/stubs -lcuda -lcudart -Wl,-rpath,$(CUDA)/lib64
 LIBS  += -L$(RMM)/lib64 -lrmm -lrapids_logger -Wl,-rpath,'$$ORIGIN/rmm/lib64'
 LIBS  += $(if $(TORCH),-L$(TORCH)/lib -lc10_cuda -lc10 -Xlinker -rpath=$(TORCH)/lib)

@@ -1,14 +1,11 @@
 // Rows A1 to A4 and A7: raw blocks, from every allocator that was linked in.
 #include <barrier>
 #include <cmath>
-#include <filesystem>
 #include <future>
-#include <map>
 #include <numeric>
 #include <random>
-#include <utility>
 
-#include "allocator.hpp"
+#include "trace.hpp"
 
 namespace {
 
@@ -125,66 +122,27 @@ void scale() {
   report("A7 1,000 streams, blocks to 4 MiB", own.name, "ns", time_steps(10000, std::ref(step)));
 }
 
-struct Event {
-  bool alloc;
-  size_t block, bytes, stream;
-};
-
-std::vector<Event> read_trace(const std::string &path) {
-  std::unique_ptr<FILE, int (*)(FILE *)> rows(popen(("gzip -dc '" + path + "'").c_str(), "r"), pclose);
-  std::vector<Event> events;
-  std::map<std::string, size_t> blocks;
-  char line[256], op[8], id[64];
-  size_t bytes, stream;
-  while (std::fgets(line, sizeof line, rows.get())) {
-    if (std::sscanf(line, "%7[a-z],%63[^,],%zu,%zu", op, id, &bytes, &stream) != 4 || bytes == 0) continue;
-    events.push_back({op[0] == 'a', blocks.try_emplace(id, blocks.size()).first->second, bytes, stream});
-  }
-  return events;
-}
-
-// Returns the time of each call.
-std::vector<double> replay(Allocator &allocator, const std::vector<Event> &events) {
-  std::vector<void *> ptrs(events.size());
-  std::vector<double> times;
-  times.reserve(events.size());
-  size_t stream = events[0].stream;
-  for (const Event &event : events) {
-    if (event.stream != stream) allocator.synchronize(std::exchange(stream, event.stream));
-    void *&ptr = ptrs[event.block];
-    auto start = Clock::now();
-    if (event.alloc) {
-      ptr = allocator.alloc(event.bytes, stream);
-    } else {
-      allocator.free(std::exchange(ptr, nullptr), event.bytes, stream);
-    }
-    times.push_back(ns_since(start));
-  }
-  for (const Event &event : events) {
-    if (void *ptr = std::exchange(ptrs[event.block], nullptr)) allocator.free(ptr, event.bytes, event.stream);
-  }
-  allocator.synchronize(stream);
-  return times;
-}
-
 void traces() {
-  for (const auto &file : std::filesystem::directory_iterator("bench/traces")) {
-    if (file.path().extension() != ".gz") continue;
-    std::string name = file.path().stem().stem();
-    std::vector<Event> events = read_trace(file.path());
-    size_t streams = std::ranges::max(events, {}, &Event::stream).stream + 1;
+  constexpr double mapping_ns = 10000;  // no call takes this long unless it maps or unmaps memory
+  for (const Trace &trace : Trace::all()) {
     for (Subject *subject : Subject::all()) {
       if (subject->ours() && subject != &own) continue;
-      auto allocator = subject->make(streams);
-      std::vector<double> medians, totals;
-      replay(*allocator, events);
+      auto allocator = subject->make(trace.streams);
+      std::vector<double> medians, tails, totals, mapping;
+      trace.replay(*allocator);
       for (int repeat = 0; repeat < 3; repeat++) {
-        std::vector<double> times = replay(*allocator, events);
+        std::vector<double> times = trace.replay(*allocator);
         medians.push_back(quantile(times, 0.5));
+        tails.push_back(quantile(times, 0.999));
         totals.push_back(std::accumulate(times.begin(), times.end(), 0.0) / 1e6);
+        std::erase_if(times, [&](double time) { return time < mapping_ns; });
+        mapping.push_back(std::accumulate(times.begin(), times.end(), 0.0) / 1e6);
       }
-      report("A4 " + name + ", median call", subject->name, "ns", medians);
-      report("A4 " + name + ", total", subject->name, "ms", totals);
+      std::string row = "A4 " + trace.name;
+      report(row + ", median call", subject->name, "ns", medians);
+      report(row + ", 99.9th percentile", subject->name, "ns", tails);
+      report(row + ", total", subject->name, "ms", totals);
+      if (subject->ours()) report(row + ", in page moves", subject->name, "ms", mapping);
     }
   }
 }

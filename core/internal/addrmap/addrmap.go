@@ -7,17 +7,20 @@ package addrmap
 import (
 	"math/bits"
 	"sync"
+	"sync/atomic"
 )
 
-const (
-	shards = 2048
-	// shardShift keeps a stream's slabs in few shards, so that threads seldom share a lock.
-	shardShift = 22
-	minSlots   = 8
-)
+// Each address lies in the group that its owner names, so that threads with different owners share
+// no lock, and a steady owner's tables keep their size. A group is several tables, so that growing
+// one takes little time.
+const groups, shardsPerGroup, minSlots = 64, 16, 8
 
 // Map is keyed by addresses other than zero. The zero Map is empty.
-type Map[V any] struct{ shards [shards]shard[V] }
+type Map[V any] struct {
+	used   atomic.Uint64 // a bit for each group that was ever put to
+	_      [56]byte      // fills the cache line
+	shards [groups * shardsPerGroup]shard[V]
+}
 
 type shard[V any] struct {
 	mu    sync.Mutex
@@ -33,8 +36,11 @@ type slot[V any] struct {
 }
 
 // Put adds an address that is not in the map.
-func (m *Map[V]) Put(addr uint64, value V) {
-	s := m.lock(addr)
+func (m *Map[V]) Put(owner, addr uint64, value V) {
+	if bit := uint64(1) << (owner % groups); m.used.Load()&bit == 0 {
+		m.used.Or(bit)
+	}
+	s := m.lock(owner, addr)
 	if s.used++; 2*s.used > len(s.slots) {
 		s.resize(max(2*len(s.slots), minSlots))
 	}
@@ -42,31 +48,39 @@ func (m *Map[V]) Put(addr uint64, value V) {
 	s.mu.Unlock()
 }
 
-// Take removes an address and returns its value.
-func (m *Map[V]) Take(addr uint64) (value V, ok bool) {
-	s := m.lock(addr)
-	if s.used > 0 {
-		if i := s.find(addr); s.slots[i].addr != 0 {
-			value, ok = s.slots[i].value, true
-			s.remove(i)
-		}
+// Take removes an address and returns its value. It is quickest if it is told the right owner.
+func (m *Map[V]) Take(likelyOwner, addr uint64) (value V, ok bool) {
+	if s, i := m.search(likelyOwner, addr); s != nil {
+		value, ok = s.slots[i].value, true
+		s.remove(i)
+		s.mu.Unlock()
 	}
-	s.mu.Unlock()
 	return value, ok
 }
 
 // Update calls edit on an address's value, under a lock, and reports whether there was one.
 func (m *Map[V]) Update(addr uint64, edit func(*V)) bool {
-	s := m.lock(addr)
-	defer s.mu.Unlock()
-	if s.used == 0 {
-		return false
+	s, i := m.search(0, addr)
+	if s != nil {
+		defer s.mu.Unlock()
+		edit(&s.slots[i].value)
 	}
-	found := &s.slots[s.find(addr)]
-	if found.addr != 0 {
-		edit(&found.value)
+	return s != nil
+}
+
+// search returns the address's shard, locked, and its slot; or nil.
+func (m *Map[V]) search(owner, addr uint64) (*shard[V], int) {
+	for left := m.used.Load(); left != 0; owner = uint64(bits.TrailingZeros64(left)) {
+		s := m.lock(owner, addr)
+		if s.used > 0 {
+			if i := s.find(addr); s.slots[i].addr != 0 {
+				return s, i
+			}
+		}
+		s.mu.Unlock()
+		left &^= 1 << (owner % groups)
 	}
-	return found.addr != 0
+	return nil, 0
 }
 
 // Each calls visit on every value, under a lock.
@@ -83,16 +97,18 @@ func (m *Map[V]) Each(visit func(V)) {
 	}
 }
 
-func (m *Map[V]) lock(addr uint64) *shard[V] {
-	s := &m.shards[addr>>shardShift%shards]
+func (m *Map[V]) lock(owner, addr uint64) *shard[V] {
+	s := &m.shards[owner%groups*shardsPerGroup+hash(addr)>>28%shardsPerGroup] // other bits than home's
 	s.mu.Lock()
 	return s
 }
 
-func (s *shard[V]) home(addr uint64) int {
+func hash(addr uint64) uint64 {
 	const golden = 0x9e3779b97f4a7c15
-	return int((addr >> 8) * golden >> s.shift)
+	return (addr >> 8) * golden
 }
+
+func (s *shard[V]) home(addr uint64) int { return int(hash(addr) >> s.shift) }
 
 // find returns the address's slot, or the empty one where it belongs.
 func (s *shard[V]) find(addr uint64) int {

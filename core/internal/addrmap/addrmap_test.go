@@ -29,18 +29,18 @@ func TestAgreesWithGosMap(t *testing.T) {
 		for i, addr := range rapid.SliceOfN(addrs, 100, 300).Draw(t, "addresses") {
 			want, there := model[addr]
 			require.Equal(t, there, m.Update(addr, func(v *int) { *v++ }))
-			got, ok := m.Take(addr)
+			got, ok := m.Take(uint64(i%3), addr)
 			require.Equal(t, there, ok)
 			if there {
 				require.Equal(t, want+1, got)
 				delete(model, addr)
 			} else {
-				m.Put(addr, i)
+				m.Put(uint64(i%70), addr, i)
 				model[addr] = i
 			}
 		}
 		require.ElementsMatch(t, slices.Collect(maps.Values(model)), values(m))
-		_, ok := m.Take(0)
+		_, ok := m.Take(0, 0)
 		require.False(t, ok)
 	})
 }
@@ -55,10 +55,10 @@ func TestGrowsAndShrinksUnderManyThreads(t *testing.T) {
 		addr := func(i int) uint64 { return uint64(1+i*threads+thread) * 256 }
 		group.Go(func() {
 			for i := range each {
-				m.Put(addr(i), i)
+				m.Put(uint64(thread), addr(i), i)
 			}
 			for i := range each - 1 {
-				got, ok := m.Take(addr(i))
+				got, ok := m.Take(uint64(i%threads), addr(i))
 				assert.True(t, ok && got == i, "value %d came back as %d", i, got)
 			}
 		})
@@ -73,8 +73,8 @@ func TestChurnAllocatesNothing(t *testing.T) {
 	next := uint64(1)
 	require.Zero(t, testing.AllocsPerRun(1, func() {
 		for range 4000 {
-			m.Put(next*256, 0)
-			m.Take((next - live) * 256)
+			m.Put(0, next*256, 0)
+			m.Take(0, (next-live)*256)
 			next++
 		}
 	}))
