@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from subjects import DEFAULT, OURS, JobError, Subject, report, results, start, together
+from subjects import DEFAULT, OURS, JobError, Subject, report, start, together
 
 WORKLOADS = [
     "gpt2_train_varlen",
@@ -49,7 +49,8 @@ def outputs_agree(subjects: list[Subject], name: str) -> bool:
 
 
 def memory_ratios(subjects: list[Subject], name: str) -> dict[str, float]:
-    peaks = together(subjects, "peaks", name, 0)
+    # One at a time: on a shared GPU fences pass late, which costs stream-ordered pools memory.
+    peaks = {subject.name: subject.do("peaks", name, 0) for subject in subjects}
     live = peaks[DEFAULT][0]  # cudaMallocAsync does not count it
     print(f"{name}: {live:,} bytes live at the peak ({peaks[OURS][0]:,} under gpupool)")
     return {subject: reserved / live for subject, (_, reserved) in peaks.items()}
@@ -99,9 +100,12 @@ def record(subjects: list[Subject], names: list[str], seeds: list[int], director
     peers = [PEERS_HEADER]
     for seed, name in itertools.product(seeds, names):
         trace = directory / f"{name}_seed{seed}.csv"
-        for subject in subjects:
-            subject.begin("peaks", name, seed, str(trace) if subject.name == OURS else "")
-        peaks = results(subjects)
+        peaks = {
+            subject.name: subject.do(
+                "peaks", name, seed, str(trace) if subject.name == OURS else ""
+            )
+            for subject in subjects
+        }
         trace.with_suffix(".csv.gz").write_bytes(gzip.compress(trace.read_bytes(), 6))
         trace.unlink()
         figures = [peaks[DEFAULT][0], *(reserved for _, reserved in peaks.values())]
