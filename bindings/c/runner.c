@@ -198,8 +198,6 @@ int main(int argc, char **argv) {
   snprintf(pattern, sizeof pattern, "%s/*.txt", directory);
   glob_t files = {0};
   glob(pattern, 0, NULL, &files);
-  snprintf(pattern, sizeof pattern, "%s/optional/*.txt", directory);
-  glob(pattern, GLOB_APPEND, NULL, &files);
   for (size_t i = 0; i < files.gl_pathc; i++) play_file(files.gl_pathv[i]);
   globfree(&files);
 

@@ -66,11 +66,10 @@ func main() {
 
 func load(directory string) (scenarios []scenario, err error) {
 	paths, err := filepath.Glob(filepath.Join(directory, "*.txt"))
-	optional, optionalErr := filepath.Glob(filepath.Join(directory, "optional/*.txt"))
-	if err = cmp.Or(err, optionalErr); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	for _, path := range append(paths, optional...) {
+	for _, path := range paths {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err

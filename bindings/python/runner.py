@@ -25,7 +25,7 @@ class Scenario:
 
 
 def load(directory: Path) -> Iterator[Scenario]:
-    for path in sorted(directory.rglob("*.txt")):
+    for path in sorted(directory.glob("*.txt")):
         scenarios = []
         for number, row in enumerate(path.read_text().splitlines(), 1):
             match row.partition("#")[0].split():

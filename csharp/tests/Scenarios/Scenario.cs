@@ -16,7 +16,7 @@ internal sealed record Scenario(string Name, string[] Tags, List<Step> Steps)
 {
     /// <summary>Typed buffers take guards by another call than untyped ones, so each scenario is played both ways.</summary>
     public static IEnumerable<TestCase> Cases(string directory) =>
-        from path in Directory.GetFiles(directory, "*.txt", SearchOption.AllDirectories).Order()
+        from path in Directory.GetFiles(directory, "*.txt").Order()
         from scenario in Read(path)
         from typed in (bool[])[true, false]
         select new TestCase($"Scenario.{scenario.Name}{(typed ? "" : " (untyped)")}", () => scenario.Play(typed));

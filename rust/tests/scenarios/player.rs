@@ -61,6 +61,7 @@ values! {
     Stream: gpupool_stream, close;
     Buffer: gpupool_buffer, close;
     Guard<'_>: gpupool_guard, release;
+    Export: gpupool_export, close;
     Arena: gpupool_arena, close;
     Partitioned: gpupool_partitioned, close;
     Fence: gpupool_fence, close;

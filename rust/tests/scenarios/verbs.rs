@@ -5,8 +5,9 @@
     reason = "the scenarios keep each call's rules"
 )]
 
+use std::path::PathBuf;
 use std::time::Duration;
-use std::{fs, slice};
+use std::{env, fs, process, slice};
 
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
 use gpupool::untyped::*;
@@ -52,6 +53,10 @@ fn placed(word: &str) -> BufferOptions {
     BufferOptions::new().memory(memory(word))
 }
 
+fn recording() -> PathBuf {
+    env::temp_dir().join(format!("gpupool-rust-{}.csv", process::id()))
+}
+
 fn unknown() -> Results {
     Err("no verb has this form".into())
 }
@@ -71,6 +76,7 @@ impl Player {
                 results![Pool::open_with(device, &options)?]
             }
             ["default"] => results![default_pool(&common::device())?],
+            ["size", text] => results![parse_size(text)?],
             ["close", any] => nothing!(self.value(any)?.close()?),
             ["discard", any] => nothing!(self.value(any)?.discard()?),
             ["stall", stream] => {
@@ -132,6 +138,15 @@ impl Player {
                     s.pinned_live_bytes
                 ]
             })?,
+            ("available", []) => results![pool.available()?],
+            ("report", [text]) => results![pool.report()?.contains(text)],
+            ("record", []) => nothing!(pool.start_recording(&recording().to_string_lossy())?),
+            ("recorded", []) => {
+                pool.stop_recording()?;
+                let trace = fs::read_to_string(recording())?;
+                fs::remove_file(recording())?;
+                results![trace.lines().count()]
+            }
             ("limit", [bytes]) => nothing!(pool.set_limit(self.number(bytes)?)?),
             ("trim", []) => nothing!(pool.trim()?),
             ("reset", []) => nothing!(pool.reset_peaks()?),
@@ -214,6 +229,10 @@ impl Player {
     fn on_stream(&self, stream: &Stream, verb: &str, rest: &[&str]) -> Results {
         Ok(match (verb, rest) {
             ("info", []) => results![stream.handle()?],
+            ("stats", []) => {
+                let stats = stream.stats()?;
+                results![stats.live_bytes, stats.peak_live_bytes]
+            }
             ("sync", []) => nothing!(stream.synchronize()?),
             ("fence", []) => results![stream.fence()?],
             ("wait", [fence]) => nothing!(stream.wait(&*self.get(fence)?)?),
@@ -305,6 +324,8 @@ impl Player {
         let owned = || self.take::<Guard>(name);
         Ok(match (verb, rest) {
             ("info", []) => results![guard.ptr()?, guard.bytes()?],
+            ("export", ["-"]) => results![guard.export_to_host()?],
+            ("export", [consumer]) => results![unsafe { guard.export(self.number(consumer)?) }?],
             ("release", ["-"]) => {
                 nothing!(unsafe { owned()?.release_synchronized() }.map_err(still_named)?)
             }
@@ -376,6 +397,7 @@ impl Player {
 
     fn on_scope(&self, scope: &Scope, verb: &str, rest: &[&str]) -> Results {
         Ok(match (verb, rest) {
+            ("label", [label]) => nothing!(scope.set_label(label)?),
             ("scope", []) => results![scope.scope()?],
             ("alloc", [count, memory]) => {
                 results![scope.alloc_untyped(self.number(count)?, ELEMENT, &placed(memory))?]
