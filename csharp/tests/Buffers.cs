@@ -35,6 +35,28 @@ internal static class Buffers
     }
 
     [Test]
+    public static void SizesMayBeText()
+    {
+        using var rig = new Rig();
+        rig.Pool.SetLimit("64MiB");
+        Assert.Equal(64L << 20, rig.Pool.Info().Limit);
+        using Arena arena = rig.Pool.Arena("1KiB");
+        arena.Resize("2KiB", rig.A);
+        Assert.Equal(2048L, arena.Info().CapacityBytes);
+        Assert.Throws<GpuInvalidArgumentException>(() => rig.Pool.SetLimit("lots"), "lots");
+    }
+
+    [Test]
+    public static void ScopesOpenWithALabel()
+    {
+        using var rig = new Rig();
+        using Scope outer = rig.Pool.Scope(rig.A, "attention"), inner = outer.NewScope("softmax");
+        using GpuBuffer<int> scores = outer.Alloc<int>(1), sums = inner.Alloc<int>(1);
+        Assert.Contains("attention", rig.Pool.Report());
+        Assert.Contains("softmax", rig.Pool.Report());
+    }
+
+    [Test]
     public static void PartsAreAList()
     {
         using var rig = new Rig();

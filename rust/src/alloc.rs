@@ -86,6 +86,12 @@ impl Arena {
 }
 
 impl Scope<'_> {
+    /// Returns the scope after [`Scope::set_label`]: `pool.scope(&stream)?.with_label("sort")?`.
+    pub fn with_label(self, label: &str) -> Result<Self> {
+        self.set_label(label)?;
+        Ok(self)
+    }
+
     /// Returns `len` elements on the device. Drop them early to let later ones have the memory.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Temporary<'_, T>> {
         self.alloc_with(len, &BufferOptions::new())

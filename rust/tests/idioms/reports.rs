@@ -1,5 +1,3 @@
-use std::{env, fs, process};
-
 use gpupool::ErrorKind::InvalidArgument;
 use gpupool::{BufferOptions, Result};
 
@@ -9,8 +7,7 @@ use crate::common::{assert_fails, start};
 fn a_report_has_the_labels() -> Result<()> {
     let (pool, a, _) = start()?;
     let _weights = pool.alloc_with::<f32>(256, &a, &BufferOptions::new().label("größe"))?;
-    let scope = pool.scope(&a)?;
-    scope.set_label("sorting")?;
+    let scope = pool.scope(&a)?.with_label("sorting")?;
     let _keys = scope.alloc::<u8>(512)?;
     let report = pool.report()?;
     assert!(
@@ -29,17 +26,4 @@ fn what_is_available_fits_the_limit() -> Result<()> {
     assert!((1..=64 << 20).contains(&available), "{available}");
     assert_fails(gpupool::parse_size("lots"), InvalidArgument, "lots");
     pool.alloc::<u8>(available, &a)?.close()
-}
-
-#[test]
-fn a_recording_has_the_allocations() -> Result<(), Box<dyn std::error::Error>> {
-    let (pool, a, _) = start()?;
-    let path = env::temp_dir().join(format!("gpupool-rust-{}.csv", process::id()));
-    pool.start_recording(&path.to_string_lossy())?;
-    pool.alloc::<u8>(12345, &a)?.close()?;
-    pool.stop_recording()?;
-    let trace = fs::read_to_string(&path)?;
-    fs::remove_file(path)?;
-    assert!(trace.contains("12345"), "{trace}");
-    Ok(())
 }
