@@ -47,20 +47,10 @@ func (f file) braces(body func()) {
 	f.Line("}")
 }
 
-// separated writes each item, with an empty line between them.
-func separated[T any](f file, items []T, write func(T)) {
-	for i, item := range items {
-		if i > 0 {
-			f.Line("")
-		}
-		write(item)
-	}
-}
-
 func (f file) functions() {
 	f.Line("\n/// <summary>The calls that belong to no object.</summary>")
 	f.Line("public static unsafe partial class %s", functionsClass)
-	f.braces(func() { separated(f, f.callsOf(nil), f.method) })
+	f.braces(func() { emit.Apart(f.Writer, f.callsOf(nil), f.method) })
 }
 
 func (f file) class(h *model.Handle) {
@@ -79,7 +69,7 @@ func (f file) class(h *model.Handle) {
 		if h.Destructor != nil {
 			f.Line("private protected override Code Destroy() => Native.%s(NativeHandle);\n", h.Destructor.C)
 		}
-		separated(f, f.callsOf(h), f.method)
+		emit.Apart(f.Writer, f.callsOf(h), f.method)
 	})
 }
 

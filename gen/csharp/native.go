@@ -73,7 +73,7 @@ func (f file) callbacks() {
 		f.List("public delegate void "+typeName(c.Name)+"(", params, "", ");")
 	}
 	f.Line("\ninternal static partial class Callbacks")
-	f.braces(func() { separated(f, f.api.Callbacks, f.trampoline) })
+	f.braces(func() { emit.Apart(f.Writer, f.api.Callbacks, f.trampoline) })
 }
 
 func (f file) trampoline(c *model.Callback) {

@@ -27,7 +27,7 @@ func (f file) enum(e *model.Enum, members []*model.Member) {
 	f.doc(e.Doc)
 	f.Line("public enum %s", typeName(e.Name))
 	f.braces(func() {
-		separated(f, members, func(m *model.Member) {
+		emit.Apart(f.Writer, members, func(m *model.Member) {
 			f.doc(m.Doc)
 			f.Line("%s = %d,", m.Short.Pascal(), m.Value)
 		})

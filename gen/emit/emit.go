@@ -70,6 +70,16 @@ func (w *Writer) List(open string, items []string, trailer, end string) {
 // File returns what has been written.
 func (w *Writer) File(path string) File { return File{path, w.text.Bytes()} }
 
+// Apart writes each item, with an empty line between them.
+func Apart[T any](w *Writer, items []T, write func(T)) {
+	for i, item := range items {
+		if i > 0 {
+			w.Line("")
+		}
+		write(item)
+	}
+}
+
 // Map spells each item.
 func Map[T any](items []T, spell func(T) string) []string {
 	spelled := make([]string, len(items))

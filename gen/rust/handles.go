@@ -22,7 +22,7 @@ func handlesFile(api *model.API) emit.File {
 		w.handle(h, shared[h])
 		calls := slices.DeleteFunc(api.Calls(), func(f *model.Func) bool { return home(f) != h })
 		w.Line("")
-		w.block("impl "+handleType(h, "'_"), func() { apart(w, calls, write) })
+		w.block("impl "+handleType(h, "'_"), func() { emit.Apart(w.Writer, calls, write) })
 	}
 	return w.File("rust/src/untyped/handles.rs")
 }

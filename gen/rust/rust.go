@@ -52,16 +52,6 @@ func (w writer) block(open string, body func()) {
 	w.Line("}")
 }
 
-// apart writes each item, with an empty line between them.
-func apart[T any](w writer, items []T, write func(T)) {
-	for i, item := range items {
-		if i > 0 {
-			w.Line("")
-		}
-		write(item)
-	}
-}
-
 func (w writer) doc(doc model.Doc) { w.docWith(doc, link) }
 
 func (w writer) docWith(doc model.Doc, name func(*model.Ref) string) {

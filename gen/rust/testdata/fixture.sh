@@ -3,22 +3,8 @@
 root=$1
 export CARGO_TARGET_DIR="$PWD/build/cargo/fixture" GPUPOOL_LIBRARY="$root/libgpupool.so"
 
-mkdir -p "$root/capi" "$root/rust/src" "$root/rust/tests"
-cp -R gen/testdata/fixture "$root/core"
-cp capi/*.* "$root/capi"
-cp -R rust/src/runtime rust/src/sys rust/src/untyped "$root/rust/src"
-cp rust/Cargo.lock "$root/rust"
-cp gen/rust/testdata/fixture.rs "$root/rust/tests"
-printf 'module github.com/gpupool/gpupool\n\ngo 1.26.0\n' >"$root/go.mod"
-cat >"$root/core/added.go" <<'END'
-package core
-
-// TwiceOver doubles [Counter.Total].
-func (c Counter) TwiceOver() (int, error) {
-	total, err := c.Total()
-	return 2 * total, err
-}
-END
+gen/testdata/fixture-tree.sh "$root" rust/src/runtime rust/src/sys rust/src/untyped rust/Cargo.lock
+install -D -m 644 -t "$root/rust/tests" gen/rust/testdata/fixture.rs
 cat >"$root/rust/Cargo.toml" <<'END'
 package = { name = "gpupool", edition = "2024" }
 features = { cudarc = [] }
