@@ -6,11 +6,15 @@ from pathlib import Path
 import pytest
 
 
-def test_the_manuals_sample(python):
-    manual = Path(__file__).parents[2] / "docs/python.md"
+@pytest.mark.parametrize("page", ["python.md", "frameworks.md"])
+def test_the_manuals_samples(python, np, page):
+    manual = Path(__file__).parents[2] / "docs" / page
     if not manual.exists():
         pytest.skip("needs the docs of a checkout")
-    python(re.search(r"```python\n(.*?)```", manual.read_text(), re.DOTALL)[1])
+    samples = re.findall(r"```python\n(.*?)```", manual.read_text(), re.DOTALL)
+    assert samples
+    for sample in samples:
+        python(sample)
 
 
 def test_importing_loads_nothing(python):
