@@ -201,3 +201,19 @@ fn staged_slices_reach_the_device() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn typed_forms_give_way_to_plainer_ones() -> Result<()> {
+    let (pool, a, b) = start()?;
+    let scope = pool.scope(&a)?;
+    let mut x = scope.alloc::<u32>(4)?.into_buffer();
+    x.fill(3, &a)?;
+    let guard = b.guard((&x,))?.into_untyped();
+    assert_eq!(guard.bytes()?, 16);
+    guard.release()?;
+    assert_eq!(x.to_vec()?, [3; 4]);
+
+    let whole = pool.alloc_partitioned::<u32>(4, [0..1, 1..4], &a, &BufferOptions::new())?;
+    assert_eq!(whole.as_untyped().count()?, 2);
+    Ok(())
+}
