@@ -114,3 +114,25 @@ def test_pinned_copies_that_do_not_block(torch, stalls):
                 del x
         torch.cuda.synchronize()
         assert all((result == factor * n).all() for n, result in enumerate(results))
+
+
+def test_tensors_on_the_per_thread_stream(torch, pool):
+    side, per_thread = torch.cuda.Stream(), torch.cuda.ExternalStream(2)
+    with torch.cuda.stream(side):
+        used = torch.empty(COUNT, device="cuda")
+    used.record_stream(per_thread)
+    with torch.cuda.stream(per_thread):
+        made = torch.empty(COUNT, device="cuda")
+    assert pool.stats().live_bytes == used.nbytes + made.nbytes
+    del used, made
+    assert pool.stats().live_bytes == 0
+
+
+def test_a_tensor_that_dies_in_a_host_function_is_not_lost(torch, pool):
+    stream = pool.new_stream()
+    for later_call in torch.cuda.empty_cache, lambda: torch.empty(1, device="cuda"):
+        tensors = [torch.empty(COUNT, device="cuda")]
+        stream.enqueue(tensors.clear)
+        stream.synchronize()
+        later_call()
+        assert (tensors, torch.cuda.memory_allocated(), pool.stats().live_bytes) == ([], 0, 0)

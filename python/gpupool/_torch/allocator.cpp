@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include <cstring>
+#include <map>
 
 #include "forwarding.hpp"
 
@@ -18,10 +19,17 @@ using c10::CachingAllocator::format_size;
 using c10::cuda::CUDAStream;
 
 struct Block {
-  Device* device;
   Stream stream;
   size_t bytes;
-  std::vector<gpupool_stream> peers;  // streams of other devices that use it
+};
+
+using Peers = std::vector<gpupool_stream>;  // streams of other devices that use a block
+
+// A block that PyTorch has let go of, and its pool has yet to hear of.
+struct Dropped {
+  void* ptr;
+  Stream origin;
+  Peers peers;
 };
 
 class Allocator;
@@ -50,19 +58,19 @@ class Allocator final : public Forwarding {
   c10::DeleterFnPtr raw_deleter() const override { return deleter; }
 
   c10::DataPtr allocate(size_t bytes) override {
-    if (!native_.isEnabled()) return native_.allocate(bytes);
+    if (!isEnabled()) return native_.allocate(bytes);
     CUDAStream stream = c10::cuda::getCurrentCUDAStream();
     void* ptr = allocateOn(stream, bytes);
     return {ptr, ptr, deleter, stream.device()};
   }
 
   void* raw_alloc(size_t bytes) override {
-    if (!native_.isEnabled()) return native_.raw_alloc(bytes);
+    if (!isEnabled()) return native_.raw_alloc(bytes);
     return allocateOn(c10::cuda::getCurrentCUDAStream(), bytes);
   }
 
   void* raw_alloc_with_stream(size_t bytes, cudaStream_t raw) override {
-    if (!native_.isEnabled()) return native_.raw_alloc_with_stream(bytes, raw);
+    if (!isEnabled()) return native_.raw_alloc_with_stream(bytes, raw);
     CUDAStream stream = c10::cuda::getCurrentCUDAStream();
     if (raw == nullptr || raw == cudaStreamLegacy) {
       stream = c10::cuda::getDefaultCUDAStream();
@@ -94,16 +102,17 @@ class Allocator final : public Forwarding {
     }
     Device& user = device(stream.device_index());
     gpupool_stream handle = user.streams.wrap(stream).handle;
-    if (&user == block->device) {
+    if (user.index == block->stream.device) {
       if (handle == block->stream.handle) return;
       return check(library().pool_record_use(user.pool, address(data.get()), handle));
     }
-    std::lock_guard lock(blocks_mutex_);
-    auto& peers = blocks_.at(data.get()).peers;
+    std::lock_guard lock(books);
+    Peers& peers = peers_[data.get()];
     if (std::find(peers.begin(), peers.end(), handle) == peers.end()) peers.push_back(handle);
   }
 
   void emptyCache(MempoolId_t id) override {
+    releasePostponed();
     native_.emptyCache(id);
     nativeChanged();
     if (id == MempoolId_t{0, 0}) eachDevice([](Device& device) { device.trim(); });
@@ -147,10 +156,10 @@ class Allocator final : public Forwarding {
   SnapshotInfo snapshot(MempoolId_t id, bool include_traces) override {
     SnapshotInfo all = native_.snapshot(id, include_traces);
     if (id != MempoolId_t{0, 0}) return all;
-    std::lock_guard lock(blocks_mutex_);
+    std::lock_guard lock(books);
     for (const auto& [ptr, block] : blocks_) {
       SegmentInfo& segment = all.segments.emplace_back();
-      segment.device = block.device->index;
+      segment.device = block.stream.device;
       segment.address = address(ptr);
       segment.stream = block.stream.raw;
       segment.is_large = isLarge(block.bytes);
@@ -224,29 +233,32 @@ class Allocator final : public Forwarding {
   void* allocateOn(CUDAStream stream, size_t bytes) {
     if (bytes == 0) return nullptr;
     Device& owner = device(stream.device_index());
-    if (bytes >> 62) runOut(owner, bytes, "No device has that much.");
-    if (owner.diversions.select(stream)) return allocatePrivate(owner, stream, bytes);
+    if (bytes >> 62) runOut(owner, bytes, "No device has that much.", "");
+    if (owner.diversions.any() && owner.diversions.select(stream)) {
+      return allocatePrivate(owner, stream, bytes);
+    }
+    if (any_postponed_) releasePostponed();
 
     Stream origin = owner.streams.wrap(stream);
     gpupool_ptr at;
     gpupool_status status =
         library().pool_alloc_raw(owner.pool, rounded(bytes), origin.handle, &at);
     if (status == GPUPOOL_ERR_OUT_OF_MEMORY) {
-      runOut(owner, bytes, std::string("gpupool is ") + library().last_error());
+      runOut(owner, bytes, "gpupool is ", library().last_error());
     }
     check(status);
 
     void* ptr = reinterpret_cast<void*>(at);
     {
-      std::lock_guard lock(blocks_mutex_);
-      blocks_.emplace(ptr, Block{&owner, origin, bytes, {}});
+      std::lock_guard lock(books);
+      blocks_.emplace(ptr, Block{origin, bytes});
+      owner.ledger.allocated(bytes);
     }
-    owner.ledger.allocated(bytes);
-    announce(owner, ptr, rounded(bytes));
+    if (watched()) announce(owner, ptr, rounded(bytes));
     return ptr;
   }
 
-  void* allocatePrivate(Device& owner, CUDAStream stream, size_t bytes) {
+  [[gnu::noinline]] void* allocatePrivate(Device& owner, CUDAStream stream, size_t bytes) {
     for (bool trimmed = false;; trimmed = true) {
       try {
         owner.limitNative();
@@ -265,33 +277,69 @@ class Allocator final : public Forwarding {
 
   // Reports whether ptr was a block of a pool.
   bool freeBlock(void* ptr) {
-    std::unique_lock lock(blocks_mutex_);
+    std::unique_lock lock(books);
     auto found = blocks_.find(ptr);
     if (found == blocks_.end()) return false;
-    Block block = std::move(found->second);
+    Block block = found->second;
     blocks_.erase(found);
+    Device& owner = *devices_[block.stream.device];
+    owner.ledger.freed(block.bytes);
+    Dropped dropped{ptr, block.stream, peers_.empty() ? Peers() : takePeers(ptr)};
     lock.unlock();
 
-    Device& owner = *block.device;
-    owner.ledger.freed(block.bytes);
-    announce(owner, ptr, -static_cast<int64_t>(rounded(block.bytes)));
-    gpupool_stream stream = owner.streams.forFree(block.stream, owner.index);
-    for (gpupool_stream peer : block.peers) follow(peer, stream);
-    check(library().pool_free_raw(owner.pool, address(ptr), stream));
+    if (watched()) announce(owner, ptr, -static_cast<int64_t>(rounded(block.bytes)));
+    release(dropped);
     return true;
   }
 
-  // Makes a stream, or with none the host, wait for a stream of another device.
-  static void follow(gpupool_stream peer, gpupool_stream stream) {
-    gpupool_fence fence;
-    check(library().stream_fence(peer, &fence));
-    auto status = stream ? library().stream_wait(stream, fence) : library().fence_wait(fence, -1);
-    library().discard(fence);
-    check(status);
+  [[gnu::noinline]] Peers takePeers(void* ptr) {
+    auto taken = peers_.extract(ptr);
+    return taken ? std::move(taken.mapped()) : Peers();
+  }
+
+  void release(const Dropped& block) {
+    Device& owner = *devices_[block.origin.device];
+    gpupool_stream stream = owner.streams.forFree(block.origin);
+    gpupool_status status = block.peers.empty() ? GPUPOOL_OK : follow(block.peers, stream);
+    if (status == GPUPOOL_OK) {
+      status = library().pool_free_raw(owner.pool, address(block.ptr), stream);
+    }
+    status == GPUPOOL_ERR_UNSUPPORTED ? postpone(block) : check(status);
+  }
+
+  // A tensor may die inside a host function, where the pool refuses to free.
+  [[gnu::cold, gnu::noinline]] void postpone(const Dropped& block) {
+    std::lock_guard lock(books);
+    postponed_.push_back(block);
+    any_postponed_ = true;
+  }
+
+  [[gnu::cold, gnu::noinline]] void releasePostponed() {
+    std::unique_lock lock(books);
+    std::vector<Dropped> blocks = std::exchange(postponed_, {});
+    any_postponed_ = false;
+    lock.unlock();
+    for (const Dropped& block : blocks) release(block);
+  }
+
+  // Makes a stream, or with none the host, wait for streams of other devices.
+  [[gnu::noinline]] static gpupool_status follow(const Peers& peers, gpupool_stream stream) {
+    for (gpupool_stream peer : peers) {
+      gpupool_fence fence;
+      if (auto status = library().stream_fence(peer, &fence)) return status;
+      auto status = stream ? library().stream_wait(stream, fence) : library().fence_wait(fence, -1);
+      library().discard(fence);
+      if (status) return status;
+    }
+    return GPUPOOL_OK;
+  }
+
+  static bool watched() {
+    return c10::memoryProfilingEnabled() || c10::impl::GPUTrace::get_trace();
   }
 
   // Tells the profiler and the stream sanitizer of an allocation, or with a negative size a free.
-  static void announce(Device& owner, void* ptr, int64_t bytes) {
+  [[gnu::cold, gnu::noinline]] static void announce(Device& owner, void* ptr, int64_t bytes) {
     if (c10::memoryProfilingEnabled()) {
       c10::reportMemoryUsageToProfiler(ptr, bytes, owner.ledger.allocatedBytes(),
                                        owner.stats().reserved_bytes + owner.nativeReservedBytes(),
@@ -304,7 +352,9 @@ class Allocator final : public Forwarding {
   }
 
   // Libraries that retry with a smaller batch look for the first words of this message.
-  [[noreturn]] void runOut(Device& owner, size_t bytes, std::string why) {
+  [[noreturn, gnu::cold]] void runOut(Device& owner, size_t bytes, const char* lead,
+                                      const char* detail) {
+    std::string why = c10::str(lead, detail);
     if (int64_t held = owner.nativeReservedBytes()) {
       why += ". CUDA graphs and MemPools hold another " + format_size(held);
     }
@@ -332,29 +382,34 @@ class Allocator final : public Forwarding {
   static void relieve(void* short_device, int64_t) {
     bool capturing = false;
     installed->eachDevice([&](Device& device) { capturing |= device.diversions.any(); });
-    // cudaFree would break a capture.
-    if (capturing || static_cast<Device*>(short_device)->nativeReservedBytes() == 0) return;
     try {
+      installed->releasePostponed();
+      // cudaFree would break a capture.
+      if (capturing || static_cast<Device*>(short_device)->nativeReservedBytes() == 0) return;
       installed->native_.emptyCache();
       installed->nativeChanged();
     } catch (const c10::Error& error) {
-      TORCH_WARN("gpupool could not empty the private pools: ", error.what_without_backtrace());
+      TORCH_WARN("gpupool could not free PyTorch's idle memory: ", error.what_without_backtrace());
     }
   }
 
-  void nativeChanged() {
+  [[gnu::noinline]] void nativeChanged() {
     eachDevice([](Device& device) { device.nativeChanged(); });
   }
 
   std::optional<Block> find(void* ptr) {
-    std::lock_guard lock(blocks_mutex_);
+    std::lock_guard lock(books);
     auto found = blocks_.find(ptr);
     return found == blocks_.end() ? std::nullopt : std::optional(found->second);
   }
 
   // A pool is opened only when it is needed, since that creates the device's context.
   Device& device(DeviceIndex index) {
-    if (Device* known = opened(index)) return *known;
+    Device* known = opened(index);
+    return known ? *known : open(index);
+  }
+
+  [[gnu::cold, gnu::noinline]] Device& open(DeviceIndex index) {
     std::lock_guard lock(mutex_);
     if (Device* known = opened(index)) return *known;
     auto fresh = std::make_unique<Device>(index, native_);
@@ -373,12 +428,15 @@ class Allocator final : public Forwarding {
     }
   }
 
-  const c10::DeleterFnPtr native_deleter_ = native_.raw_deleter();
+  // What each allocation and free reads comes first, to share cache lines.
+  std::atomic<bool> any_postponed_ = false;
+  ska::flat_hash_map<void*, Block> blocks_;  // under books, as are peers_ and postponed_
+  std::map<void*, Peers> peers_;
   std::array<std::atomic<Device*>, C10_COMPILE_TIME_MAX_GPUS> devices_{};
+  std::vector<Dropped> postponed_;
+  const c10::DeleterFnPtr native_deleter_ = native_.raw_deleter();
   std::mutex mutex_;  // for opening devices, and for the observers
   std::vector<OutOfMemoryObserver> observers_;
-  std::mutex blocks_mutex_;
-  ska::flat_hash_map<void*, Block> blocks_;
 };
 
 // It runs in destructors, where throwing would end the process.

@@ -37,8 +37,7 @@ class Diversions {
 
   bool any() const { return any_; }
 
-  bool select(c10::cuda::CUDAStream stream) {
-    if (!any_) return false;
+  [[gnu::noinline]] bool select(c10::cuda::CUDAStream stream) {
     std::lock_guard lock(mutex_);
     return std::any_of(filters_.begin(), filters_.end(),
                        [&](const auto& entry) { return entry.second(stream.stream()); });
@@ -55,7 +54,7 @@ class Device {
   Device(DeviceIndex index, CUDAAllocator& native)
       : index(index),
         pool(defaultPool(index)),
-        streams(pool),
+        streams(pool, index),
         native_(native),
         // Asking the runtime also makes the context current, as a first cudaMalloc would have.
         total_bytes_(native.getMemoryInfo(index).second) {

@@ -13,8 +13,8 @@ class Forwarding : public CUDAAllocator {
 
   void init(int device_count) override { native_.init(device_count); }
   bool initialized() override { return native_.initialized(); }
-  void enable(bool value) override { native_.enable(value); }
-  bool isEnabled() const override { return native_.isEnabled(); }
+  void enable(bool value) override { native_.enable(enabled_ = value); }
+  bool isEnabled() const override { return enabled_; }
   bool isHistoryEnabled() override { return native_.isHistoryEnabled(); }
   void pushCompileContext(std::string& context) override { native_.pushCompileContext(context); }
   void popCompileContext() override { native_.popCompileContext(); }
@@ -77,6 +77,9 @@ class Forwarding : public CUDAAllocator {
 
  protected:
   CUDAAllocator& native_;
+
+ private:
+  std::atomic<bool> enabled_ = native_.isEnabled();  // asked at each allocation
 };
 
 }  // namespace gpupool

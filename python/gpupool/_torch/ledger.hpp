@@ -6,6 +6,8 @@
 
 #include <mutex>
 
+#include "spinlock.hpp"
+
 namespace gpupool {
 
 using c10::CachingDeviceAllocator::DeviceStats;
@@ -18,36 +20,42 @@ inline size_t rounded(size_t bytes) {
 
 inline bool isLarge(size_t bytes) { return bytes > c10::CachingAllocator::kSmallSize; }
 
+// Guards every ledger and the table of blocks, so that an allocation or a free locks once.
+inline SpinLock books;
+
 class Ledger {
  public:
-  void allocated(size_t bytes) { count(bytes, 1); }
-  void freed(size_t bytes) { count(bytes, -1); }
+  // The caller of these two holds books.
+  void allocated(size_t bytes) { count<1>(bytes); }
+  void freed(size_t bytes) { count<-1>(bytes); }
 
   void ranOut() {
-    std::lock_guard lock(mutex_);
-    stats_.num_ooms++;
+    std::lock_guard lock(books);
+    ooms_++;
   }
 
   // Takes in each change to the native allocator as it happens, so that peaks are of the sum.
   void follow(const DeviceStats& native) {
-    std::lock_guard lock(mutex_);
-    for (auto figure : kCounted) {
-      for (size_t type : {kAll, kSmall, kLarge}) {
-        add((stats_.*figure)[type], (native.*figure)[type].current - (seen_.*figure)[type].current);
+    std::lock_guard lock(books);
+    for (size_t type : {kAll, kSmall, kLarge}) {
+      for (size_t figure : kFigures) {
+        int64_t now = (native.*kFields[figure])[type].current;
+        add(counted_[type][figure], now - std::exchange(seen_[type][figure], now));
       }
     }
-    seen_ = native;
   }
 
   int64_t allocatedBytes() {
-    std::lock_guard lock(mutex_);
-    return stats_.allocated_bytes[kAll].current;
+    std::lock_guard lock(books);
+    return counted_[kAll][kBytes].current;
   }
 
   DeviceStats read(DeviceStats total, const gpupool_stats& pool) {
-    std::lock_guard lock(mutex_);
-    for (auto figure : kCounted) total.*figure = stats_.*figure;
-    total.num_ooms = stats_.num_ooms;
+    std::lock_guard lock(books);
+    for (size_t type : {kAll, kSmall, kLarge}) {
+      for (size_t figure : kFigures) (total.*kFields[figure])[type] = counted_[type][figure];
+    }
+    total.num_ooms = ooms_;
     total.active = total.allocation;
     total.active_bytes = total.allocated_bytes;
 
@@ -66,8 +74,8 @@ class Ledger {
 
   void resetAccumulated() {
     reset(&Stat::reset_accumulated);
-    std::lock_guard lock(mutex_);
-    stats_.num_ooms = 0;
+    std::lock_guard lock(books);
+    ooms_ = 0;
   }
 
  private:
@@ -77,32 +85,38 @@ class Ledger {
   static constexpr auto kAll = static_cast<size_t>(StatType::AGGREGATE);
   static constexpr auto kSmall = static_cast<size_t>(StatType::SMALL_POOL);
   static constexpr auto kLarge = static_cast<size_t>(StatType::LARGE_POOL);
-  static constexpr std::array kCounted{&DeviceStats::allocation, &DeviceStats::allocated_bytes,
-                                       &DeviceStats::requested_bytes};
+
+  static constexpr size_t kCount = 0, kBytes = 1, kRequested = 2;
+  static constexpr std::array kFigures{kCount, kBytes, kRequested};
+  static constexpr std::array kFields{&DeviceStats::allocation, &DeviceStats::allocated_bytes,
+                                      &DeviceStats::requested_bytes};
 
   static void add(Stat& stat, int64_t change) {
     change < 0 ? stat.decrease(-change) : stat.increase(change);
   }
 
-  void count(size_t bytes, int64_t sign) {
-    std::lock_guard lock(mutex_);
+  template <int kSign>
+  void count(size_t bytes) {
+    auto change = [](Stat& stat, size_t by) { kSign > 0 ? stat.increase(by) : stat.decrease(by); };
     for (size_t type : {kAll, isLarge(bytes) ? kLarge : kSmall}) {
-      add(stats_.allocation[type], sign);
-      add(stats_.allocated_bytes[type], sign * static_cast<int64_t>(rounded(bytes)));
-      add(stats_.requested_bytes[type], sign * static_cast<int64_t>(bytes));
+      change(counted_[type][kCount], 1);
+      change(counted_[type][kBytes], rounded(bytes));
+      change(counted_[type][kRequested], bytes);
     }
   }
 
   void reset(void (Stat::*how)()) {
-    std::lock_guard lock(mutex_);
-    for (auto figure : kCounted) {
-      for (Stat& stat : stats_.*figure) (stat.*how)();
+    std::lock_guard lock(books);
+    for (auto& figures : counted_) {
+      for (Stat& stat : figures) (stat.*how)();
     }
     (reserved_.*how)();
   }
 
-  std::mutex mutex_;
-  DeviceStats stats_, seen_;
+  // By type and then figure, which keeps a small block's counts in three cache lines.
+  alignas(64) Stat counted_[3][3];
+  int64_t seen_[3][3] = {};  // the native allocator's share
+  int64_t ooms_ = 0;
   Stat reserved_;
 };
 

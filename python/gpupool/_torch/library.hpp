@@ -49,7 +49,7 @@ class Library {
   IMPORT(fence_wait);
 #undef IMPORT
 
-  Library() {
+  [[gnu::cold, gnu::noinline]] Library() {
     TORCH_CHECK(abi_version() == GPUPOOL_ABI_VERSION, library_path, " has ABI version ",
                 abi_version(), ", but the gpupool package needs ", GPUPOOL_ABI_VERSION);
   }
@@ -60,8 +60,12 @@ inline const Library& library() {
   return loaded;
 }
 
+[[noreturn, gnu::cold, gnu::noinline]] inline void throwLastError() {
+  TORCH_CHECK(false, "gpupool: ", library().last_error());
+}
+
 inline void check(gpupool_status status) {
-  TORCH_CHECK(status == GPUPOOL_OK, "gpupool: ", library().last_error());
+  if (status != GPUPOOL_OK) throwLastError();
 }
 
 }  // namespace gpupool

@@ -16,15 +16,36 @@ namespace gpupool {
 struct Stream {
   cudaStream_t raw = nullptr;
   gpupool_stream handle = nullptr;
+  c10::DeviceIndex device = 0;
   bool lasting = false;
 };
 
 class Streams {
  public:
-  explicit Streams(gpupool_pool pool) : pool_(pool) {}
+  Streams(gpupool_pool pool, c10::DeviceIndex device)
+      : legacy_{nullptr, wrapRaw(pool, nullptr, true), device, true}, pool_(pool) {}
 
   // The stream must exist now.
-  Stream wrap(c10::cuda::CUDAStream stream) {
+  Stream wrap(c10::cuda::CUDAStream stream) { return stream.id() ? wrapOther(stream) : legacy_; }
+
+  // The stream to name when freeing what was allocated on origin, or none if it may be gone.
+  gpupool_stream forFree(const Stream& origin) {
+    return origin.lasting || isCurrent(origin) ? origin.handle : nullptr;
+  }
+
+ private:
+  struct Entry {
+    Stream stream;
+    unsigned long long driver_id = 0;
+  };
+
+  static gpupool_stream wrapRaw(gpupool_pool pool, cudaStream_t raw, bool lasting) {
+    gpupool_stream handle;
+    check(library().pool_wrap_stream(pool, reinterpret_cast<uintptr_t>(raw), lasting, &handle));
+    return handle;
+  }
+
+  [[gnu::noinline]] Stream wrapOther(c10::cuda::CUDAStream stream) {
     thread_local struct {
       const Streams* table;
       c10::StreamId id;
@@ -33,6 +54,8 @@ class Streams {
     if (last.table == this && last.id == stream.id()) return last.stream;
 
     cudaStream_t raw = stream.stream();
+    // A thread's own stream and the legacy one each follow the other's earlier work.
+    if (raw == cudaStreamPerThread) return legacy_;
     // An external stream's id is its handle.
     bool external = raw && stream.id() == reinterpret_cast<c10::StreamId>(raw);
     Stream found = lookUp(raw, !external);
@@ -40,19 +63,10 @@ class Streams {
     return found;
   }
 
-  // The stream to name when freeing what was allocated on origin, or none if it may be gone.
-  gpupool_stream forFree(const Stream& origin, c10::DeviceIndex device) {
-    if (origin.lasting) return origin.handle;
-    auto current = c10::cuda::getCurrentCUDAStream(device);
-    bool in_use = current.stream() == origin.raw && wrap(current).handle == origin.handle;
-    return in_use ? origin.handle : nullptr;
+  [[gnu::noinline]] bool isCurrent(const Stream& stream) {
+    auto current = c10::cuda::getCurrentCUDAStream(stream.device);
+    return current.stream() == stream.raw && wrap(current).handle == stream.handle;
   }
-
- private:
-  struct Entry {
-    Stream stream;
-    unsigned long long driver_id = 0;
-  };
 
   // Zero in a capture, which asking would break.
   static unsigned long long driverId(cudaStream_t raw) {
@@ -75,13 +89,12 @@ class Streams {
       entry.driver_id = id;
     }
     if (lasting || !entry.stream.handle) {
-      gpupool_stream handle;
-      check(library().pool_wrap_stream(pool_, reinterpret_cast<uintptr_t>(raw), lasting, &handle));
-      entry.stream = {raw, handle, lasting};
+      entry.stream = {raw, wrapRaw(pool_, raw, lasting), legacy_.device, lasting};
     }
     return entry.stream;
   }
 
+  const Stream legacy_;
   const gpupool_pool pool_;
   std::mutex mutex_;
   std::unordered_map<cudaStream_t, Entry> entries_;
