@@ -12,10 +12,18 @@ import gpupool
 
 from ._errors import DeviceError, ForkedError
 
-# A finalizer may run in a host function, which must not call the driver. The threads that have
-# allocated are known not to be the driver's; any other leaves its frees to them.
-_allocators = threading.local()
+# A finalizer may run in a host function, which must not call the driver. Python's own threads, and
+# those that have allocated, are known not to be the driver's; any other leaves its frees to them.
+_thread = threading.local()
 _deferred: collections.deque[tuple[gpupool.Pool, int]] = collections.deque()
+
+
+def _started_by_python() -> bool:
+    ident = threading.get_ident()
+    return any(
+        thread.ident == ident and not isinstance(thread, threading._DummyThread)
+        for thread in threading.enumerate()
+    )
 
 
 def free_deferred() -> None:
@@ -33,7 +41,7 @@ class Block:
     def __init__(self, pool: gpupool.Pool, nbytes: int, stream: gpupool.Stream | None) -> None:
         self.ptr = 0
         self.pool, self.stream = pool, stream
-        _allocators.known = True
+        _thread.may_free = True
         if _deferred:
             free_deferred()
         self.ptr = pool.alloc_raw(nbytes, stream)
@@ -45,7 +53,9 @@ class Block:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not self.ptr or is_finalizing():
             return
-        if not hasattr(_allocators, "known"):
+        if not hasattr(_thread, "may_free"):
+            _thread.may_free = _started_by_python()
+        if not _thread.may_free:
             _deferred.append((self.pool, self.ptr))
             return
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import weakref
 from typing import Any
@@ -25,6 +26,9 @@ class _StreamBlock(Block):
     origin: Any
 
     def free_on(self) -> gpupool.Stream | None:
+        # The collector finalizes a cycle's objects in any order, whichever refers to which.
+        if gc.is_finalized(self.origin) or gc.is_finalized(self.stream):
+            return None
         # An object that only borrows its stream vouches for it only while it is current.
         owns = getattr(self.origin, "_foreign_stream_ref", True) is None
         try:
