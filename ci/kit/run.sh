@@ -94,7 +94,9 @@ done
 mkdir -p "$logs"
 run_scripts "${names[@]}"
 if [ "$kind" = bench ]; then
-  python3 bench/report.py "$logs"/bench-*.log --json "$logs/bench.json" --chart "$logs/bench.png"
+  chart=()
+  if python3 -c 'import matplotlib' 2>/dev/null; then chart=(--chart "$logs/bench.png"); fi
+  python3 bench/report.py "$logs"/bench-*.log --json "$logs/bench.json" "${chart[@]}"
 fi
 if [ -f failed ]; then
   echo "Failed on $GPUPOOL_TEST_DEVICE: $(paste -sd ' ' failed). Logs are in $logs."
