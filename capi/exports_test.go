@@ -1,6 +1,8 @@
 package main
 
 import (
+	"runtime/debug"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -10,6 +12,9 @@ import (
 )
 
 func TestSuccessMakesNoHeapAllocation(t *testing.T) {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("under the race detector, sync.Pool drops objects on purpose")
+	}
 	pool, err := core.Open("host", core.PoolOptions{})
 	require.NoError(t, err)
 	defer pool.Close()

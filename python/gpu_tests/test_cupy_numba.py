@@ -45,6 +45,23 @@ def test_cupy_frees_in_stream_order(cupy, stalls, kind):
         assert (y.get() == 2).all()
 
 
+def test_a_cupy_array_may_be_dropped_on_another_stream_that_uses_it(cupy, stalls):
+    maker, user = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+    for stall in stalls:
+        with maker:
+            x = cupy.ones(16 * MIB, "uint8")
+        maker.synchronize()
+        with stall(user.ptr) as stalled:
+            with user:
+                y, freed = x + 1, x.data.ptr
+                del x
+            with maker:
+                later = [cupy.zeros(16 * MIB, "uint8") for _ in range(4)]
+            assert not (stalled and any(abs(z.data.ptr - freed) < z.nbytes for z in later))
+        cupy.cuda.Device().synchronize()
+        assert (y.get() == 2).all()
+
+
 def test_cupy_graphs_keep_their_memory(cupy):
     stream = cupy.cuda.Stream(non_blocking=True)
     with stream:

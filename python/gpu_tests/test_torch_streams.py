@@ -57,6 +57,26 @@ def test_a_side_stream_reuses_its_memory_and_no_other_does(torch, stalls):
         assert (other == 0).all()
 
 
+def test_a_tensor_dropped_on_the_stream_that_uses_it_needs_no_record_stream(torch, stalls):
+    maker, user, third = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.Stream()
+    for stall in stalls:
+        with torch.cuda.stream(maker):
+            x, out = torch.ones(COUNT, device="cuda"), torch.empty(COUNT, device="cuda")
+        maker.synchronize()
+        with stall(user.cuda_stream) as stalled:
+            with torch.cuda.stream(user):
+                out.copy_(x)
+                freed = span(x)
+                del x
+            with torch.cuda.stream(third):
+                others = [torch.full_like(out, 2) for _ in range(8)]
+            with torch.cuda.stream(maker):
+                others += [torch.full_like(out, 2) for _ in range(8)]
+            assert not (stalled and any(overlap(freed, span(other)) for other in others))
+        user.synchronize()
+        assert (out == 1).all()
+
+
 def test_tensors_outlive_an_external_stream_whose_handle_is_reused(torch, stalls, pool):
     torch.zeros(1, device="cuda")
     for stall in stalls:

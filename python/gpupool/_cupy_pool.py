@@ -19,7 +19,7 @@ from ._exports import LEGACY_STREAM, PER_THREAD_STREAM
 
 
 class _StreamBlock(Block):
-    """A block of a stream other than the legacy one, whose CuPy object it keeps alive."""
+    """A block of a stream, whose CuPy object it keeps alive."""
 
     __slots__ = ("device", "origin")
     device: int
@@ -29,10 +29,10 @@ class _StreamBlock(Block):
         # The collector finalizes a cycle's objects in any order, whichever refers to which.
         if gc.is_finalized(self.origin) or gc.is_finalized(self.stream):
             return None
-        # An object that only borrows its stream vouches for it only while it is current.
-        owns = getattr(self.origin, "_foreign_stream_ref", True) is None
+        # CuPy has no record_stream, so an array that is dropped under another stream may have been
+        # used there. And a borrowed stream is known to exist only while it is current.
         try:
-            return self.stream if owns or get_current_stream(self.device) is self.origin else None
+            return self.stream if get_current_stream(self.device) is self.origin else None
         except RuntimeError:  # CUDA is out of reach, as in a forked child
             return None
 
@@ -46,11 +46,9 @@ class _Device:
 
     def allocate(self, nbytes: int) -> Block:
         origin = get_current_stream(self.index)
-        if origin.ptr <= LEGACY_STREAM:
-            return Block(self.pool, nbytes, self._legacy)
         if origin.ptr == PER_THREAD_STREAM:
             return Block(self.pool, nbytes, None)
-        stream = self._streams.get(origin)
+        stream = self._legacy if origin.ptr <= LEGACY_STREAM else self._streams.get(origin)
         if stream is None:
             stream = self._streams[origin] = self.pool.wrap_stream(origin.ptr)
         block = _StreamBlock(self.pool, nbytes, stream)

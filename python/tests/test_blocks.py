@@ -31,8 +31,6 @@ def test_a_cupy_array_may_be_collected_after_its_stream(python):
         from gpupool._cupy_pool import _StreamBlock
 
         class CupyStream:
-            _foreign_stream_ref = None
-
             def __del__(self):
                 stream.close()
 

@@ -32,6 +32,12 @@ struct Dropped {
   Peers peers;
 };
 
+// Static tensors die after the main thread's locals, among which is its current stream.
+thread_local struct ThreadEnd {
+  ~ThreadEnd() { reached = true; }
+  volatile bool reached = false;
+} thread_end;
+
 class Allocator;
 Allocator* installed;
 bool forked;
@@ -288,8 +294,20 @@ class Allocator final : public Forwarding {
     lock.unlock();
 
     if (watched()) announce(owner, ptr, -static_cast<int64_t>(rounded(block.bytes)));
+    coverCurrentStream(owner, dropped);
     release(dropped);
     return true;
+  }
+
+  // Scripts use a side stream's tensor on the current stream, and drop it with no record_stream.
+  // The native allocator lets that pass, as it gives memory to no other stream. The pool does.
+  static void coverCurrentStream(Device& owner, const Dropped& block) {
+    if (thread_end.reached || owner.diversions.any()) return;  // a graph would keep the block
+    CUDAStream current = c10::cuda::getCurrentCUDAStream(owner.index);
+    gpupool_stream user = owner.streams.wrap(current).handle;
+    if (user == block.origin.handle) return;
+    gpupool_status status = library().pool_record_use(owner.pool, address(block.ptr), user);
+    if (status != GPUPOOL_ERR_UNSUPPORTED) check(status);  // a host function uses no stream
   }
 
   [[gnu::noinline]] Peers takePeers(void* ptr) {
@@ -470,6 +488,7 @@ extern "C" __attribute__((visibility("default"))) const char* gpupool_torch_inst
     return "PyTorch cannot read PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF";
   }
   gpupool::library_path = library_path;
+  thread_end.reached = false;  // constructs it on the main thread
   // A child inherits tensors and locks, but neither threads nor CUDA.
   pthread_atfork(nullptr, nullptr, [] { forked = installed->initialized(); });
   installed = new Allocator(*current);  // tensors are freed until the very end of the process

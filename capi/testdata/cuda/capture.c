@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include "check.h"
+#include "../check.h"
 
 enum { BYTES = 4096, GLOBAL_MODE = 0, NON_BLOCKING = 1 };
 
