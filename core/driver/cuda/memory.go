@@ -14,12 +14,16 @@ type mappings struct {
 	access []accessDesc      // this device, then its peers
 }
 
+// driverReserve is left to CUDA itself, which takes device memory for streams, modules and graphs.
+// With none left, cuStreamCreate can crash (driver 580).
+const driverReserve = 8 << 20
+
 func (d *device) FreeBytes() (uint64, error) {
 	s := borrow()
 	defer s.release()
 	free, total := &s.cells[0], &s.cells[1]
 	err := d.call(cuMemGetInfo, free.addr(), total.addr())
-	return free.value, err
+	return max(free.value, driverReserve) - driverReserve, err
 }
 
 func (d *device) Reserve(bytes, align uint64) (uint64, error) {
@@ -32,6 +36,13 @@ func (d *device) Unreserve(addr, bytes uint64) error {
 }
 
 func (d *device) CreatePage(bytes uint64) (driver.Page, error) {
+	free, err := d.FreeBytes()
+	if err != nil {
+		return 0, err
+	}
+	if bytes > free {
+		return 0, driver.ErrOutOfMemory
+	}
 	page, err := d.get(cuMemCreate, uintptr(bytes), addressOf(&d.pageProp), 0)
 	return driver.Page(page.value), err
 }
