@@ -15,7 +15,7 @@ type mappings struct {
 }
 
 // driverReserve is left to CUDA itself, which takes device memory for streams, modules and graphs.
-// With none left, cuStreamCreate can crash (driver 580).
+// With none left cuStreamCreate fails, and under load it has been seen to crash (driver 580).
 const driverReserve = 8 << 20
 
 func (d *device) FreeBytes() (uint64, error) {
