@@ -13,6 +13,7 @@ HEADLINES = [
     ("A1 churn", "C"),
     ("A1 churn", "Go"),
     ("A2 churn on 8 threads", "C"),
+    ("A3 one block", "C"),
     ("G1 guard 8 buffers, last written here", "C"),
     ("G2 hand a buffer over", "Python"),
     ("T1 stage 16 arrays", "C"),

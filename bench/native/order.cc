@@ -77,15 +77,15 @@ void overlap() {
     ok(cuMemAlloc(&slot.device, bytes));
     for (CUevent &event : slot.done) event = new_event();
   }
-  auto time = [&](const char *subject, auto piece) {
+  auto throughput = [&](auto piece) {
     auto all = [&] {
       for (size_t i = 0; i < pieces; i++) piece(ring[i % slots]);
       p.synchronize();
     };
-    report(row, subject, "GB/s", as_bandwidth(bytes * pieces, time_steps(1, all)));
+    return as_bandwidth(bytes * pieces, time_steps(1, all, [] {}, 1))[0];
   };
 
-  time("gpupool", [&](Slot &slot) {
+  auto guarded = [&](Slot &slot) {
     gpupool_guard guard;
     gpupool_ptr ptr;
     ok(gpupool_buffer_copy_from(slot.work, slot.in, p.streams[up]));
@@ -94,8 +94,8 @@ void overlap() {
     launch(increment, blocks, threads, raw[compute], ptr);
     ok(gpupool_guard_release(guard));
     ok(gpupool_buffer_copy_from(slot.out, slot.work, p.streams[down]));
-  });
-  time("events by hand", [&](Slot &slot) {
+  };
+  auto by_hand = [&](Slot &slot) {
     ok(cuStreamWaitEvent(raw[up], slot.done[down], 0));
     ok(cuMemcpyHtoDAsync(slot.device, slot.host_in, bytes, raw[up]));
     ok(cuEventRecord(slot.done[up], raw[up]));
@@ -105,7 +105,12 @@ void overlap() {
     ok(cuStreamWaitEvent(raw[down], slot.done[compute], 0));
     ok(cuMemcpyDtoHAsync(slot.host_out, slot.device, bytes, raw[down]));
     ok(cuEventRecord(slot.done[down], raw[down]));
-  });
+  };
+  // In turns, since the bus's speed drifts by more than the difference that is looked for.
+  std::vector<double> ours, theirs;
+  for (int repeat = 0; repeat < 2 * kRepeats + 1; repeat++) ours.push_back(throughput(guarded)), theirs.push_back(throughput(by_hand));
+  report(row, "gpupool", "GB/s", ours);
+  report(row, "events by hand", "GB/s", theirs);
 }
 
 Group groups[] = {{"guards", guards}, {"life", life}, {"overlap", overlap}};
