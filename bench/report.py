@@ -111,17 +111,15 @@ def draw(results: list[Result], path: Path) -> None:
         return
     canvas = Canvas(figsize=(9, 0.4 * len(bars) + 1), layout="constrained")
     axes = canvas.subplots()
-    drawn = axes.barh(
-        list(bars), [ratio - 1 for ratio, _ in bars.values()], left=1, color="#2b6cb0"
-    )
-    axes.bar_label(
-        drawn,
-        [f"{ratio:.1f} \N{MULTIPLICATION SIGN} {peer}" for ratio, peer in bars.values()],
-        padding=4,
-    )
+    axes.barh(list(bars), [ratio - 1 for ratio, _ in bars.values()], left=1, color="#2b6cb0")
+    for row, (ratio, peer) in enumerate(bars.values()):
+        axes.text(
+            1.05 * max(ratio, 1), row, f"{ratio:.1f} \N{MULTIPLICATION SIGN} {peer}", va="center"
+        )
+    axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="Speed over the best peer's, in the same run")
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(x=0.25)
+    axes.set_xlim(0.6, 5 * max(ratio for ratio, _ in bars.values()))
     axes.spines[["top", "right"]].set_visible(False)
     canvas.savefig(path, dpi=110)
 
