@@ -21,7 +21,7 @@ func (c *crowd) footprint() footprint {
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	live := c.machine.Live()
-	return footprint{int(memory.HeapAlloc) - c.machine.ContentBytes(), live.Events, live.Streams, runtime.NumGoroutine()}
+	return footprint{int(memory.HeapAlloc), live.Events, live.Streams, runtime.NumGoroutine()}
 }
 
 // requireFlat calls step so many times. After the first tenth, the footprint may only wobble.

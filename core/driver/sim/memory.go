@@ -6,8 +6,6 @@ import (
 	"slices"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gpupool/gpupool/core/driver"
 )
 
@@ -159,16 +157,17 @@ func (d *Device) ReleasePage(page driver.Page) error {
 		}
 		delete(m.pages, page)
 		m.live.Pages--
-		m.unref(st)
-		return nil
+		return m.unref(st)
 	})
 }
 
-func (m *Machine) unref(page *storage) {
-	if page.refs--; page.refs == 0 {
-		m.usedBytes[page.ordinal] -= page.bytes
-		m.live.PageBytes -= page.bytes
+func (m *Machine) unref(page *storage) error {
+	if page.refs--; page.refs > 0 {
+		return nil
 	}
+	m.usedBytes[page.ordinal] -= page.bytes
+	m.live.PageBytes -= page.bytes
+	return page.free()
 }
 
 // Map implements driver.Memory.
@@ -205,8 +204,7 @@ func (d *Device) Unmap(addr, bytes uint64) error {
 			return err
 		}
 		m.live.Mappings--
-		m.unref(st)
-		return nil
+		return m.unref(st)
 	})
 }
 
@@ -220,12 +218,12 @@ func (d *Device) AllocPinned(bytes uint64) (uint64, error) {
 		if bytes > m.config.PinnedBytes-m.live.PinnedBytes {
 			return 0, driver.ErrOutOfMemory
 		}
-		data, err := unix.Mmap(-1, 0, int(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-		if err != nil {
-			return 0, fmt.Errorf("mmap: %w", err)
+		st := &storage{bytes: bytes, pinned: true}
+		if err := st.allocate(); err != nil {
+			return 0, err
 		}
-		addr := uint64(uintptr(unsafe.Pointer(&data[0])))
-		m.addRegion(addr, &storage{bytes: bytes, data: data, pinned: true})
+		addr := uint64(uintptr(unsafe.Pointer(&st.data[0])))
+		m.addRegion(addr, st)
 		m.live.Pinned++
 		m.live.PinnedBytes += bytes
 		return addr, nil
@@ -242,6 +240,6 @@ func (d *Device) FreePinned(addr uint64) error {
 		}
 		m.live.Pinned--
 		m.live.PinnedBytes -= st.bytes
-		return st.freePinned()
+		return st.free()
 	})
 }

@@ -109,25 +109,16 @@ func (m *Machine) Live() Resources {
 	return m.live
 }
 
-// ContentBytes returns how much of Go's heap holds the contents of pages.
-func (m *Machine) ContentBytes() (bytes int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, page := range m.pages {
-		bytes += len(page.data)
-	}
-	return bytes
-}
-
-// Close returns leaked pinned memory to the system. The machine must not be used afterwards.
+// Close returns the memory that is left to the system. The machine must not be used afterwards.
 func (m *Machine) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var err error
 	for _, r := range m.regions {
-		if r.storage.pinned {
-			err = errors.Join(err, r.storage.freePinned())
-		}
+		err = errors.Join(err, r.storage.free())
+	}
+	for _, page := range m.pages {
+		err = errors.Join(err, page.free())
 	}
 	m.regions, m.pages = nil, nil
 	return err

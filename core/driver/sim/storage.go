@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -10,10 +11,15 @@ import (
 // poison fills new pages, so that nothing can count on zeros.
 const poison = 0xDB
 
+// stripBytes is how much of a page is poisoned at a time. Most of a page is never touched, and to
+// fill it whole would take most of a test's time.
+const stripBytes = 4 << 10
+
 // storage is physical memory: a page, or a pinned allocation.
 type storage struct {
 	bytes   uint64
-	data    []byte // a page has none until it is touched
+	data    []byte // outside Go's heap; a page has none until it is touched
+	touched []bool // for each strip of a page
 	pinned  bool
 	ordinal int
 	refs    int // a page's handle and its mappings
@@ -21,10 +27,33 @@ type storage struct {
 	history []access
 }
 
-func (st *storage) freePinned() error {
+func (st *storage) allocate() (err error) {
+	st.data, err = unix.Mmap(-1, 0, int(st.bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	return os.NewSyscallError("mmap", err)
+}
+
+func (st *storage) free() error {
 	data := st.data
-	st.data = nil
+	if st.data = nil; data == nil {
+		return nil
+	}
 	return unix.Munmap(data)
+}
+
+// touch gives a page contents, as far as s covers it.
+func (st *storage) touch(s span) {
+	if st.data == nil {
+		if err := st.allocate(); err != nil {
+			panic(err) // queued work has nobody to tell
+		}
+		st.touched = make([]bool, st.bytes/stripBytes+1)
+	}
+	for i := s.addr / stripBytes; i*stripBytes < s.end(); i++ {
+		if !st.touched[i] {
+			st.touched[i] = true
+			repeat(st.data[i*stripBytes:min((i+1)*stripBytes, st.bytes)], []byte{poison})
+		}
+	}
 }
 
 // piece is the part of a range that lies in one region.
@@ -35,8 +64,8 @@ type piece struct {
 
 func (p piece) view() []byte {
 	st := p.region.storage
-	if st.data == nil {
-		st.data = bytes.Repeat([]byte{poison}, int(st.bytes))
+	if !st.pinned {
+		st.touch(p.span)
 	}
 	return st.data[p.addr:p.end()]
 }
