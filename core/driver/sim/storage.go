@@ -64,7 +64,7 @@ type piece struct {
 
 func (p piece) view() []byte {
 	st := p.region.storage
-	if !st.pinned {
+	if !st.pinned || st.data == nil { // work that is at fault may run after its memory was freed
 		st.touch(p.span)
 	}
 	return st.data[p.addr:p.end()]
