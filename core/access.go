@@ -28,8 +28,8 @@ type access struct {
 	ptr, bytes atomic.Uint64
 	hostView   atomic.Bool
 
-	// mu guards what exports share with the guard.
-	mu       sync.Mutex
+	// The lock guards what exports share with the guard.
+	sync.Mutex
 	exports  int
 	released bool      // and waiting for the exports
 	late     fence.Set // what the exports, and a release before theirs, leave
@@ -67,7 +67,7 @@ var accesses = newTable[Guard, access](guardKind)
 
 // begin takes over the caller's hold on l.
 func (l *lane) begin() (*access, error) {
-	slot, err := accesses.add()
+	slot, err := accesses.add(l.shard())
 	if err != nil {
 		l.leave()
 		return nil, err

@@ -142,7 +142,7 @@ func (p Pool) Wrap(ptr Ptr, count, elementBytes int, stream Stream, options Buff
 
 // publish adds a buffer to a locked allocation.
 func (a *allocation) publish(place extent) (Buffer, error) {
-	slot, err := buffers.add()
+	slot, err := buffers.add(a.held.shard)
 	if err != nil {
 		return 0, err
 	}

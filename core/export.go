@@ -83,15 +83,12 @@ func (g Guard) ExportToHost() (Export, error) {
 
 // share counts one more export of the guard.
 func (g Guard) share() (*access, error) {
-	if slot := accesses.Get(uint64(g)); slot != nil {
-		slot.Value.mu.Lock()
-		defer slot.Value.mu.Unlock()
-		if slot.Is(uint64(g)) {
-			slot.Value.exports++
-			return &slot.Value, nil
-		}
+	state, err := lock(accesses, g)
+	if err == nil {
+		state.exports++
+		state.Unlock()
 	}
-	return nil, accesses.refuse(g)
+	return state, err
 }
 
 func (e *export) publish(err error) (h Export, _ error) {
@@ -119,13 +116,13 @@ func (e Export) Close() error {
 
 func (e *export) close() {
 	g := e.access
-	g.mu.Lock()
+	g.Lock()
 	if !e.onHost && (g.released || e.elsewhere) {
 		g.late = g.late.With(g.lane.pool.timelines.Context().Next())
 	}
 	g.exports--
 	last := g.released && g.exports == 0
-	g.mu.Unlock()
+	g.Unlock()
 	if last {
 		g.settle(g.late)
 	}
@@ -133,14 +130,14 @@ func (e *export) close() {
 
 // conclude gives up the claims, or leaves that to the last export.
 func (g *access) conclude(after fence.Set) {
-	g.mu.Lock()
+	g.Lock()
 	g.released = g.exports > 0
 	if g.released || len(g.late) > 0 {
 		g.late = g.late.Union(after)
 		after = g.late
 	}
 	deferred := g.released
-	g.mu.Unlock()
+	g.Unlock()
 	if !deferred {
 		g.settle(after)
 	}

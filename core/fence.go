@@ -26,7 +26,7 @@ const Forever time.Duration = -1
 var fences = newTable[Fence, fenceSlot](fenceKind)
 
 type fenceSlot struct {
-	mu sync.Mutex
+	sync.Mutex
 	point
 }
 
@@ -48,12 +48,12 @@ func (s Stream) Fence() (Fence, error) {
 	if err != nil {
 		return 0, classify(err)
 	}
-	slot, err := fences.add()
+	slot, err := fences.add(l.shard())
 	if err != nil {
 		return 0, err
 	}
-	slot.Value.mu.Lock()
-	defer slot.Value.mu.Unlock()
+	slot.Value.Lock()
+	defer slot.Value.Unlock()
 	slot.Value.point = point{l.pool, f}
 	return Fence(slot.Publish()), nil
 }
@@ -103,14 +103,12 @@ func (p *pool) sameDriver(other *pool, what string) error {
 }
 
 func (f Fence) get() (point, error) {
-	if slot := fences.Get(uint64(f)); slot != nil {
-		slot.Value.mu.Lock()
-		defer slot.Value.mu.Unlock()
-		if slot.Is(uint64(f)) {
-			return slot.Value.point, nil
-		}
+	state, err := lock(fences, f)
+	if err != nil {
+		return point{}, err
 	}
-	return point{}, fences.refuse(f)
+	defer state.Unlock()
+	return state.point, nil
 }
 
 // onHost is get for calls that ask after the fence's progress.
@@ -133,9 +131,9 @@ func (f Fence) Close() error {
 	if slot == nil || !slot.End(uint64(f)) {
 		return fences.refuseClose(f)
 	}
-	slot.Value.mu.Lock()
+	slot.Value.Lock()
 	slot.Value.point = point{}
-	slot.Value.mu.Unlock()
+	slot.Value.Unlock()
 	fences.Recycle(slot)
 	return nil
 }

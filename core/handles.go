@@ -1,6 +1,7 @@
 package core
 
 import (
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -53,11 +54,27 @@ func newTable[H ~uint64, T any](kind handle.Kind) *table[H, T] {
 	return t
 }
 
-func (t *table[H, T]) add() (*handle.Slot[T], error) {
-	if s := t.New(); s != nil {
+func (t *table[H, T]) add(shard handle.Shard) (*handle.Slot[T], error) {
+	if s := t.New(shard); s != nil {
 		return s, nil
 	}
 	return nil, fail(ErrOutOfMemory, "too many %s handles are open", kindNames[t.Kind])
+}
+
+// lock returns the object of a live handle, locked.
+func lock[H ~uint64, T any, P interface {
+	*T
+	sync.Locker
+}](t *table[H, T], h H) (P, error) {
+	if slot := t.Get(uint64(h)); slot != nil {
+		object := P(&slot.Value)
+		object.Lock()
+		if slot.Is(uint64(h)) {
+			return object, nil
+		}
+		object.Unlock()
+	}
+	return nil, t.refuse(h)
 }
 
 // refuse says why h is not live.
@@ -92,7 +109,7 @@ func newDirectory[H ~uint64, T any](kind handle.Kind) directory[H, T] {
 func (d directory[H, T]) put(object *T) (H, error) { return d.putWatched(object, 0) }
 
 func (d directory[H, T]) putWatched(object *T, watched watch.Slot) (H, error) {
-	s, err := d.add()
+	s, err := d.add(0)
 	if err != nil {
 		return 0, err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/gauge"
+	"github.com/gpupool/gpupool/core/internal/handle"
 	"github.com/gpupool/gpupool/core/internal/heap"
 	"github.com/gpupool/gpupool/core/internal/watch"
 )
@@ -67,6 +68,9 @@ func (p *pool) newOwnLane() (*lane, error) {
 	p.byHandle[stream] = l
 	return l, nil
 }
+
+// shard spreads the lanes over what would otherwise be one lock, or one counter, for all.
+func (l *lane) shard() handle.Shard { return handle.Shard(l.number % handle.Shards) }
 
 // hold reports whether the lane is still there. If so, the caller must leave it.
 func (l *lane) hold() bool { return l.holds.Add(1) > 0 }

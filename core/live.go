@@ -2,6 +2,7 @@ package core
 
 import (
 	"github.com/gpupool/gpupool/core/internal/fence"
+	"github.com/gpupool/gpupool/core/internal/handle"
 	"github.com/gpupool/gpupool/core/internal/heap"
 	"github.com/gpupool/gpupool/core/internal/ranges"
 )
@@ -11,12 +12,13 @@ type holding struct {
 	heap.Block
 	bytes  uint64
 	memory Memory
+	shard  handle.Shard // of the lane that allocated it, which it may outlive
 }
 
 // allocLive allocates, by the ladder if need be.
 func (l *lane) allocLive(bytes uint64, memory Memory, label string) (holding, error) {
 	var err error
-	h := holding{bytes: bytes, memory: memory}
+	h := holding{bytes: bytes, memory: memory, shard: l.shard()}
 	switch {
 	case bytes == 0:
 		return h, nil
@@ -33,7 +35,7 @@ func (l *lane) allocLive(bytes uint64, memory Memory, label string) (holding, er
 
 // allocSpare takes memory only if that needs no ladder. It is not counted as live.
 func (l *lane) allocSpare(size uint64, memory Memory) (h holding, err error) {
-	h = holding{bytes: size, memory: memory}
+	h = holding{bytes: size, memory: memory, shard: l.shard()}
 	if memory == MemoryPinned {
 		h.Block, err = l.pool.pinned.Alloc(size)
 	} else {
@@ -48,7 +50,7 @@ func (l *lane) countLive(h holding, label string) {
 		p.pinnedLive.Add(&p.pinnedShare, int64(h.bytes))
 		return
 	}
-	p.live.Add(&p.streamless.live, int64(h.bytes))
+	p.live.Add(&p.holdingShares[h.shard], int64(h.bytes))
 	l.recordAlloc(h.Addr(), h.bytes, label)
 }
 
@@ -57,7 +59,7 @@ func (p *pool) uncountLive(h holding) {
 		p.pinnedLive.Sub(&p.pinnedShare, int64(h.bytes))
 		return
 	}
-	p.live.Sub(&p.streamless.live, int64(h.bytes))
+	p.live.Sub(&p.holdingShares[h.shard], int64(h.bytes))
 	p.streamless.recordFree(h.Addr())
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/gpupool/gpupool/core/internal/addrmap"
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/gauge"
+	"github.com/gpupool/gpupool/core/internal/handle"
 	"github.com/gpupool/gpupool/core/internal/heap"
 	"github.com/gpupool/gpupool/core/internal/record"
 	"github.com/gpupool/gpupool/core/internal/roster"
@@ -38,6 +39,7 @@ type pool struct {
 
 	blocks           addrmap.Map[rawBlock]
 	live, pinnedLive gauge.Gauge
+	holdingShares    [handle.Shards]gauge.Share
 	pinnedShare      gauge.Share
 
 	recording atomic.Pointer[record.Writer]

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gpupool/gpupool/core/internal/handle"
 	"github.com/gpupool/gpupool/core/internal/watch"
 )
 
@@ -14,7 +15,7 @@ type Scope Handle
 var scopes = newTable[Scope, scope](scopeKind)
 
 type scope struct {
-	mu sync.Mutex
+	sync.Mutex
 	scopeSettings
 	temporaries []allocationRef
 	inner       []Scope
@@ -24,6 +25,7 @@ type scope struct {
 type scopeSettings struct {
 	pool   Pool
 	stream Stream
+	shard  handle.Shard
 	label  string
 }
 
@@ -37,11 +39,11 @@ func (p Pool) Scope(stream Stream) (Scope, error) {
 	}
 	defer l.leave()
 	stream, _ = watch.Strip(stream) // what was true of this call says nothing of later ones
-	return scopeSettings{pool: p, stream: stream}.open()
+	return scopeSettings{pool: p, stream: stream, shard: l.shard()}.open()
 }
 
 func (settings scopeSettings) open() (Scope, error) {
-	slot, err := scopes.add()
+	slot, err := scopes.add(settings.shard)
 	if err != nil {
 		return 0, err
 	}
@@ -49,34 +51,23 @@ func (settings scopeSettings) open() (Scope, error) {
 	return Scope(slot.Publish()), nil
 }
 
-func (s Scope) lock() (*scope, error) {
-	if slot := scopes.Get(uint64(s)); slot != nil {
-		slot.Value.mu.Lock()
-		if slot.Is(uint64(s)) {
-			return &slot.Value, nil
-		}
-		slot.Value.mu.Unlock()
-	}
-	return nil, scopes.refuse(s)
-}
-
 func (s Scope) settings() (scopeSettings, error) {
-	state, err := s.lock()
+	state, err := lock(scopes, s)
 	if err != nil {
 		return scopeSettings{}, err
 	}
-	defer state.mu.Unlock()
+	defer state.Unlock()
 	return state.scopeSettings, nil
 }
 
 // SetLabel names the scope's later temporaries, and those of its later inner scopes, where they
 // have no label of their own.
 func (s Scope) SetLabel(label string) error {
-	state, err := s.lock()
+	state, err := lock(scopes, s)
 	if err != nil {
 		return err
 	}
-	defer state.mu.Unlock()
+	defer state.Unlock()
 	state.label = label
 	return nil
 }
@@ -85,11 +76,11 @@ func (s Scope) SetLabel(label string) error {
 //
 //gpupool:parent s
 func (s Scope) Scope() (Scope, error) {
-	state, err := s.lock()
+	state, err := lock(scopes, s)
 	if err != nil {
 		return 0, err
 	}
-	defer state.mu.Unlock()
+	defer state.Unlock()
 	inner, err := state.open()
 	if err == nil {
 		state.inner = appendPruned(state.inner, inner, func(h Scope) bool { return scopes.Get(uint64(h)) == nil })
@@ -110,12 +101,12 @@ func (s Scope) Alloc(count, elementBytes int, options BufferOptions) (Buffer, er
 	if err != nil {
 		return 0, err
 	}
-	state, err := s.lock()
+	state, err := lock(scopes, s)
 	if err != nil {
 		ref.close()
 		return 0, err
 	}
-	defer state.mu.Unlock()
+	defer state.Unlock()
 	state.temporaries = appendPruned(state.temporaries, ref, allocationRef.freed)
 	return b, nil
 }
@@ -130,8 +121,8 @@ func (s Scope) End() error {
 		return scopes.refuseClose(s)
 	}
 	state := &slot.Value
-	state.mu.Lock()
-	defer state.mu.Unlock()
+	state.Lock()
+	defer state.Unlock()
 	if !slot.End(uint64(s)) {
 		return nil
 	}

@@ -30,7 +30,7 @@ type Staged struct {
 var transactions = newTable[Transaction, transaction](transactionKind)
 
 type transaction struct {
-	mu     sync.Mutex
+	sync.Mutex
 	lane   *lane // held
 	mapped bool
 	chunks []*chunk // the last has the room
@@ -49,7 +49,7 @@ func (p Pool) Stage(stream Stream, options StageOptions) (Transaction, error) {
 		l.leave()
 		return 0, err
 	}
-	slot, err := transactions.add()
+	slot, err := transactions.add(l.shard())
 	if err != nil {
 		l.leave()
 		return 0, err
@@ -59,27 +59,16 @@ func (p Pool) Stage(stream Stream, options StageOptions) (Transaction, error) {
 	return Transaction(slot.Publish()), nil
 }
 
-func (t Transaction) lock() (*transaction, error) {
-	if slot := transactions.Get(uint64(t)); slot != nil {
-		slot.Value.mu.Lock()
-		if slot.Is(uint64(t)) {
-			return &slot.Value, nil
-		}
-		slot.Value.mu.Unlock()
-	}
-	return nil, transactions.refuse(t)
-}
-
 // Alloc returns room for bytes on both sides, at a multiple of align: a power of two up to 256,
 // or zero for 16. At the staging limit it waits for ended transactions, and fails if there are none.
 //
 //gpupool:optional align
 func (t Transaction) Alloc(bytes, align int) (Staged, error) {
-	state, err := t.lock()
+	state, err := lock(transactions, t)
 	if err != nil {
 		return Staged{}, err
 	}
-	defer state.mu.Unlock()
+	defer state.Unlock()
 	return state.alloc(t, bytes, align)
 }
 
@@ -87,11 +76,11 @@ func (t Transaction) Alloc(bytes, align int) (Staged, error) {
 //
 //gpupool:optional align
 func (t Transaction) Put(data []byte, align int) (Ptr, error) {
-	state, err := t.lock()
+	state, err := lock(transactions, t)
 	if err != nil {
 		return 0, err
 	}
-	defer state.mu.Unlock()
+	defer state.Unlock()
 	pair, err := state.alloc(t, len(data), align)
 	if pair.Host != 0 {
 		copy(hostBytes(uint64(pair.Host), uint64(len(data))), data)
@@ -140,9 +129,9 @@ func (t *transaction) addChunk(h Transaction, bytes uint64) error {
 	l, mapped := t.lane, t.mapped
 	l.hold()
 	defer l.leave()
-	t.mu.Unlock()
+	t.Unlock()
 	c, err := l.openChunk(bytes, outgrown, mapped)
-	t.mu.Lock()
+	t.Lock()
 	if err != nil {
 		return err
 	}
@@ -176,11 +165,11 @@ func (l *lane) openChunk(bytes, outgrown uint64, mapped bool) (*chunk, error) {
 //gpupool:vouched
 func (t Transaction) Flush() error {
 	t, vouched := watch.Strip(t)
-	state, err := t.lock()
+	state, err := lock(transactions, t)
 	if err != nil {
 		return err
 	}
-	defer state.mu.Unlock()
+	defer state.Unlock()
 	l := state.lane
 	if state.mapped {
 		return nil
@@ -220,7 +209,7 @@ func (t Transaction) end(how fencing) error {
 		return transactions.refuseClose(t)
 	}
 	state := &slot.Value
-	state.mu.Lock()
+	state.Lock()
 	l := state.lane
 	var err error
 	if len(state.chunks) > 0 {
@@ -232,7 +221,7 @@ func (t Transaction) end(how fencing) error {
 	}
 	clear(state.chunks)
 	state.lane, state.chunks, state.after = nil, state.chunks[:0], state.after.Emptied()
-	state.mu.Unlock()
+	state.Unlock()
 	transactions.Recycle(slot)
 	l.leave()
 	return classifyRelease(err)

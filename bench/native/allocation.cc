@@ -1,7 +1,5 @@
 // Rows A1 to A4 and A7: raw blocks, from every allocator that was linked in.
-#include <barrier>
 #include <cmath>
-#include <future>
 #include <numeric>
 #include <random>
 
@@ -76,25 +74,15 @@ void churn() {
 }
 
 void threads() {
-  constexpr size_t count = 8;
   for (Subject *subject : Subject::all()) {
-    auto allocator = subject->make(count);
-    std::barrier together(count);
-    std::vector<std::future<std::vector<double>>> runs;
-    for (size_t i = 0; i < count; i++) {
-      runs.push_back(std::async(std::launch::async, [&, i] {
-        allocator->enter_thread();
-        Churn step(*allocator, 1000, 4 * MiB, i);
-        together.arrive_and_wait();
-        // Peers are up to a hundred times slower here, and as many steps would take them minutes.
-        return time_steps(subject->ours() ? 20000 : 2000, std::ref(step), [&] { together.arrive_and_wait(); });
-      }));
-    }
-    std::vector<double> times;
-    for (auto &run : runs) {
-      for (double time : run.get()) times.push_back(time);
-    }
-    report("A2 churn on 8 threads", subject->name, "ns", times);
+    auto allocator = subject->make(kThreads);
+    report("A2 churn on 8 threads", subject->name, "ns", on_threads([&](size_t thread, auto meet) {
+             allocator->enter_thread();
+             Churn step(*allocator, 1000, 4 * MiB, thread);
+             meet();
+             // Peers are up to a hundred times slower here, and as many steps would take them minutes.
+             return time_steps(subject->ours() ? 20000 : 2000, std::ref(step), meet);
+           }));
   }
 }
 

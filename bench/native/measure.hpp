@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <barrier>
 #include <chrono>
 #include <cstdio>
 #include <functional>
+#include <future>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -47,6 +49,22 @@ std::vector<double> time_steps(size_t steps, Step step, const std::function<void
     for (size_t i = 0; i < steps; i++) step();
     if (repeat >= 0) times.push_back(ns_since(start) / static_cast<double>(steps));
     settle();
+  }
+  return times;
+}
+
+constexpr size_t kThreads = 8;
+
+// Returns the times of all threads. Each gets its number, and a call that waits for the others.
+template <class Run>
+std::vector<double> on_threads(Run run) {
+  std::barrier together(kThreads);
+  std::function<void()> meet = [&] { together.arrive_and_wait(); };
+  std::vector<std::future<std::vector<double>>> runs;
+  for (size_t i = 0; i < kThreads; i++) runs.push_back(std::async(std::launch::async, run, i, meet));
+  std::vector<double> times;
+  for (auto &thread : runs) {
+    for (double time : thread.get()) times.push_back(time);
   }
   return times;
 }

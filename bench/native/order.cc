@@ -36,21 +36,52 @@ void guards() {
   }
 }
 
+void driver_life(size_t bytes, CUstream stream, CUevent event) {
+  CUdeviceptr ptr;
+  ok(cuMemAllocAsync(&ptr, bytes, stream));
+  ok(cuEventRecord(event, stream));
+  ok(cuMemFreeAsync(ptr, stream));
+}
+
 void life() {
   Streams streams(1);
   CUstream stream = streams.raw[0];
   CUevent event = new_event();
   keep_driver_pool();
   for (size_t bytes : {4 * KiB, 64 * MiB}) {
-    auto step = [&] {
-      CUdeviceptr ptr;
-      ok(cuMemAllocAsync(&ptr, bytes, stream));
-      ok(cuEventRecord(event, stream));
-      ok(cuMemFreeAsync(ptr, stream));
-    };
+    auto step = [&] { driver_life(bytes, stream, event); };
     report("buffer's life, " + size_name(bytes), "cuMemAllocAsync and an event", "ns",
            time_steps(500, step, [&] { ok(cuStreamSynchronize(stream)); }));
   }
+}
+
+void life_on_threads() {
+  const char *row = "buffer's life on 8 threads";
+  constexpr size_t bytes = 4 * KiB, steps = 2000;
+  Pool p(kThreads);
+  report(row, "gpupool", "ns", on_threads([&](size_t thread, auto meet) {
+           gpupool_stream stream = p.streams[thread];
+           p.handle(thread);
+           auto step = [&] {
+             gpupool_buffer buffer;
+             gpupool_guard guard;
+             ok(gpupool_pool_alloc(p.pool, bytes, 1, stream, nullptr, &buffer));
+             ok(gpupool_buffer_write(buffer, stream, &guard));
+             ok(gpupool_guard_release(guard));
+             ok(gpupool_buffer_close(buffer));
+           };
+           return time_steps(steps, step, [&] { ok(gpupool_stream_synchronize(stream)), meet(); });
+         }));
+
+  Streams streams(kThreads);
+  keep_driver_pool();
+  report(row, "cuMemAllocAsync and an event", "ns", on_threads([&](size_t thread, auto meet) {
+           use_primary_context();
+           CUstream stream = streams.raw[thread];
+           CUevent event = new_event();
+           auto step = [&] { driver_life(bytes, stream, event); };
+           return time_steps(steps, step, [&] { ok(cuStreamSynchronize(stream)), meet(); });
+         }));
 }
 
 void overlap() {
@@ -113,6 +144,6 @@ void overlap() {
   report(row, "events by hand", "GB/s", theirs);
 }
 
-Group groups[] = {{"guards", guards}, {"life", life}, {"overlap", overlap}};
+Group groups[] = {{"guards", guards}, {"life", life}, {"life-threads", life_on_threads}, {"overlap", overlap}};
 
 }  // namespace

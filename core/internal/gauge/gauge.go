@@ -21,6 +21,7 @@ type Gauge struct {
 type Share struct {
 	credit atomic.Int64
 	listed atomic.Bool
+	_      [52]byte // fills the cache line
 }
 
 // Add raises the total by n.

@@ -1,14 +1,14 @@
 // Package handle names objects by 64-bit values that are safe to forge, keep too long or misuse.
 //
 // From the top, a handle is a bit left to its users, a tag, a kind, a generation and an index.
-// The objects live in their table and are reused
-// in place, so a look-up takes no lock and steady use allocates nothing. The price is that an
-// object may be ended and reused right after a look-up: its users take the object's own lock,
-// then confirm the handle with Slot.Is.
+// The objects live in their table and are reused in place, so a look-up takes no lock and steady
+// use allocates nothing. The price is that an object may be ended and reused right after a
+// look-up: its users take the object's own lock, then confirm the handle with Slot.Is.
 package handle
 
 import (
 	"iter"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -34,6 +34,7 @@ func generationOf(h uint64) uint32 { return uint32(h >> indexBits & (1<<generati
 type Slot[T any] struct {
 	live   atomic.Uint64 // the handle, or zero
 	issued atomic.Uint64 // the latest handle, live or not
+	shard  Shard
 	Value  T
 }
 
@@ -65,43 +66,25 @@ type Table[T any] struct {
 	Kind   Kind
 	Tagged bool
 
-	chunks atomic.Pointer[[]*[chunkSlots]Slot[T]]
-	mu     sync.Mutex
-	free   []*Slot[T]
-	slots  uint64
+	chunks atomic.Pointer[chunkList[T]]
+	stocks [Shards]stock[T]
+
+	mu    sync.Mutex // comes after a stock's
+	free  []*Slot[T]
+	slots uint64
 }
 
-// New returns a slot with a fresh handle that is not live yet, or nil if the table is full.
-func (t *Table[T]) New() *Slot[T] {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if last := len(t.free) - 1; last >= 0 {
-		s := t.free[last]
-		t.free = t.free[:last]
-		s.issued.Add(1 << indexBits)
-		return s
-	}
-	if t.slots == 1<<indexBits {
-		return nil
-	}
-	if t.slots%chunkSlots == 0 {
-		grown := append(t.loadChunks(), new([chunkSlots]Slot[T]))
-		t.chunks.Store(&grown)
-	}
-	s := t.slot(t.slots)
-	s.issued.Store((uint64(t.Kind)<<generationBits|1)<<indexBits | t.slots)
-	t.slots++
-	return s
+// Every look-up reads the chunkList and its array. Smaller than a cache line, either would share one
+// with objects that other threads write.
+type chunkList[T any] struct {
+	all []*[chunkSlots]Slot[T]
+	_   [40]byte
 }
 
-// Recycle takes back a slot whose handle is not live. One that has run out of generations is
-// left out of use, so that no handle is ever issued twice.
-func (t *Table[T]) Recycle(s *Slot[T]) {
-	if generationOf(s.Handle()) != 1<<generationBits-1 {
-		t.mu.Lock()
-		t.free = append(t.free, s)
-		t.mu.Unlock()
-	}
+func (t *Table[T]) addChunk() {
+	const pointersPerLine = 8
+	all := append(slices.Grow(t.loadChunks(), pointersPerLine), new([chunkSlots]Slot[T]))
+	t.chunks.Store(&chunkList[T]{all: all})
 }
 
 // Get returns the slot of a live handle, or nil.
@@ -158,7 +141,7 @@ func (t *Table[T]) slot(index uint64) *Slot[T] {
 
 func (t *Table[T]) loadChunks() []*[chunkSlots]Slot[T] {
 	if chunks := t.chunks.Load(); chunks != nil {
-		return *chunks
+		return chunks.all
 	}
 	return nil
 }

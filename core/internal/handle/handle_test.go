@@ -23,7 +23,7 @@ func TestOnlyLiveHandlesAreFound(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"open": func(t *rapid.T) {
-				s := table.New()
+				s := table.New(Shard(rapid.IntRange(0, Shards-1).Draw(t, "shard")))
 				require.Nil(t, table.Get(s.Handle()), "the handle is live before it is published")
 				s.Value = s.Publish()
 				require.NotContains(t, issued, s.Value)
@@ -56,13 +56,28 @@ func TestOnlyLiveHandlesAreFound(t *testing.T) {
 
 func TestSlotIsRetiredAfterItsLastGeneration(t *testing.T) {
 	table := &Table[int]{Kind: 1}
-	s := table.New()
+	s := table.New(0)
 	s.issued.Add((1<<generationBits - 3) << indexBits)
 	table.Recycle(s)
-	require.Same(t, s, table.New())
+	require.Same(t, s, table.New(0))
 	require.Equal(t, table.Kind, KindOf(s.Handle()))
 	table.Recycle(s)
-	require.NotSame(t, s, table.New())
+	require.NotSame(t, s, table.New(0))
+}
+
+func TestSlotsThatOneShardFreesServeTheOthers(t *testing.T) {
+	const live = 1000
+	table := &Table[int]{Kind: 1}
+	for shard := range Shard(Shards) {
+		var slots []*Slot[int]
+		for range live {
+			slots = append(slots, table.New(shard))
+		}
+		for _, s := range slots {
+			table.Recycle(s)
+		}
+	}
+	require.Less(t, table.slots, uint64(live+2*batchSlots*Shards))
 }
 
 func TestOneThreadEndsEachHandleWhileTheTableGrows(t *testing.T) {
@@ -72,10 +87,10 @@ func TestOneThreadEndsEachHandleWhileTheTableGrows(t *testing.T) {
 		ends  atomic.Int64
 		group sync.WaitGroup
 	)
-	for range threads {
+	for thread := range threads {
 		group.Go(func() {
 			for range each {
-				table.New().Publish()
+				table.New(Shard(thread % 2)).Publish()
 			}
 			for h := range table.Live() {
 				if s := table.Get(h); s != nil && s.End(h) {
