@@ -134,8 +134,9 @@ func (p Pool) Wrap(ptr Ptr, count, elementBytes int, stream Stream, options Buff
 	a := newAllocation(origin{pool: l.pool, memory: options.Memory, label: options.Label, addr: uint64(ptr), bytes: bytes}, written)
 	defer a.unlock()
 	b, err := a.publish(extent{0, count, elementBytes})
-	if err == nil {
+	if err == nil && release != nil {
 		a.release = release
+		lingering.Add(1)
 	}
 	return b, err
 }

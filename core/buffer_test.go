@@ -216,6 +216,19 @@ func TestWrapKeepsItsOwnerUntilTheWorkIsOver(t *testing.T) {
 	r.eventually(func() bool { return releases.Load() == 1 }, "the owner was not released")
 }
 
+func TestDiscardGivesWrappedMemoryBackWithNoFurtherCall(t *testing.T) {
+	r := newRig(t)
+	var releases atomic.Int64
+	wrap := func() core.Buffer {
+		return must(r.pool.Wrap(r.othersMemory(kib), kib, 1, 0, core.BufferOptions{}, func(error) { releases.Add(1) }))(r)
+	}
+	core.Discard(core.Handle(wrap()))
+	r.eventually(func() bool { return releases.Load() == 1 }, "a discarded buffer kept its owner")
+
+	core.Discard(core.Handle(must(wrap().IntoRead(r.stream()))(r)))
+	r.eventually(func() bool { return releases.Load() == 2 }, "a discarded guard kept its buffer's owner")
+}
+
 func TestOrderHoldsBetweenDevices(t *testing.T) {
 	for _, driverName := range []string{"host", "sim"} {
 		t.Run(driverName, func(t *testing.T) {

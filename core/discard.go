@@ -20,11 +20,16 @@ var discards struct {
 	ended []*lane // of graphs that were destroyed
 }
 
+// lingering counts what a discard may set free when no further call is to come: pools that are
+// closed and still held, and wrapped memory whose owner wants it back.
+var lingering atomic.Int64
+
 // Discard closes a handle of any kind, later. It only queues the work and calls no driver, so
 // finalizers, deleters and host functions may call it, on any thread and at any time.
 //
-// The queue is emptied by the next call that allocates, guards or reads statistics. A discarded
-// guard or transaction covers all that its stream has been given by then.
+// The queue is emptied by the next call that allocates, guards or reads statistics, and sooner if
+// a pool is closing or another library's memory is wrapped. A discarded guard or transaction
+// covers all that its stream has been given by then.
 func Discard(h Handle) {
 	forsakeStreams(h)
 	discards.mu.Lock()
@@ -63,7 +68,6 @@ func discardLane(l *lane) {
 	}
 }
 
-// drainSoon is for pools that are going away, on which no further call may come.
 func drainSoon() { background.after(nil, func(error) { drainDiscards() }) }
 
 func drainDiscards() {

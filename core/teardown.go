@@ -2,13 +2,9 @@ package core
 
 import (
 	"cmp"
-	"sync/atomic"
 
 	"github.com/gpupool/gpupool/core/internal/fence"
 )
-
-// lingering counts the pools that are closed and still held.
-var lingering atomic.Int64
 
 // Close ends the pool and every handle that came from it, waits for the queued work, and frees
 // the memory. Open guards and transactions stay good, as do graphs captured with the pool: the
