@@ -3,7 +3,8 @@
 DOTNET         := csharp/dotnet.sh
 CSHARP_SOURCES := $(shell find csharp -name '*.cs' -o -name '*.csproj' -o -name '*.props')
 CSHARP_BUILT   := build/csharp/built
-CSHARP_TESTS   := $(DOTNET) build/csharp/bin/GpuPool.Tests/release/GpuPool.Tests.dll bindings/scenarios
+CSHARP_RUNNER  := $(DOTNET) build/csharp/bin/GpuPool.Tests/release/GpuPool.Tests.dll
+CSHARP_TESTS   := $(CSHARP_RUNNER) bindings/scenarios
 
 TESTS      += test-csharp test-csharp-fixture
 LINTS      += lint-csharp
@@ -25,6 +26,7 @@ build/csharp/runtime.tar.xz: csharp/pack-runtime.sh | $(CSHARP_BUILT)
 	$< $@
 
 test-csharp: $(CSHARP_BUILT) $(LIBRARY)
+	GPUPOOL_LIBRARY=$(CURDIR)/$(LIBRARY) WAYS=2 bindings/play.sh sh -c '$(CSHARP_RUNNER) "$$0" Scenario'
 	GPUPOOL_LIBRARY=$(CURDIR)/$(LIBRARY) $(CSHARP_TESTS)
 
 reach-csharp: TESTS_OF = $(CSHARP_TESTS) Scenario

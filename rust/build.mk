@@ -14,6 +14,7 @@ KIT        += bindings/scenarios build/rust
 
 test-rust: $(LIBRARY)
 	$(RUST_CARGO) test --locked --all-features --quiet
+	bindings/play.sh sh -c '$(RUST_CARGO) test --locked --all-features --quiet --test scenarios -- "$$0"'
 
 lint-rust:
 	$(RUST_CARGO) fmt --check
