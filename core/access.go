@@ -236,6 +236,9 @@ func (g *access) release(how fencing) error {
 	)
 	if g.after, moved, err = g.lane.fenceOff(g.after, how); moved {
 		g.awaited = g.awaited.Emptied()
+		for _, f := range g.after {
+			f.Owe()
+		}
 	}
 	g.conclude(g.after)
 	return classifyRelease(err)
@@ -271,9 +274,6 @@ func (g *access) settle(after fence.Set) {
 		a.dropIfUnused(c.slot)
 		a.unlock()
 		if c.other != nil {
-			for _, f := range after {
-				f.Lend()
-			}
 			c.other.leave()
 		}
 	}

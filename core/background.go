@@ -15,8 +15,8 @@ var background poller
 
 type poller struct {
 	quiet atomic.Bool
-	// busy is held while the goroutine may be in the driver.
-	busy sync.Mutex
+	// busy is shared by the goroutines that may be in the driver.
+	busy sync.RWMutex
 
 	mu      sync.Mutex
 	added   []job
@@ -71,13 +71,20 @@ func (p *poller) poll() {
 		}
 		p.mu.Unlock()
 
-		p.busy.Lock()
-		if !p.quiet.Load() {
+		p.unlessQuiet(func() {
 			round := fence.NewRound()
 			jobs = slices.DeleteFunc(jobs, func(j job) bool { return j.try(round) })
-		}
-		p.busy.Unlock()
+		})
 		time.Sleep(backoff.Next())
+	}
+}
+
+// unlessQuiet lets a goroutine of the pool's own call the driver.
+func (p *poller) unlessQuiet(do func()) {
+	p.busy.RLock()
+	defer p.busy.RUnlock()
+	if !p.quiet.Load() {
+		do()
 	}
 }
 

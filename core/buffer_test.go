@@ -216,6 +216,37 @@ func TestWrapKeepsItsOwnerUntilTheWorkIsOver(t *testing.T) {
 	r.eventually(func() bool { return releases.Load() == 1 }, "the owner was not released")
 }
 
+func TestCloseKeepsWrappedMemoryForWorkThatHasNoEvent(t *testing.T) {
+	for name, use := range map[string]func(r *rig, b core.Buffer, s core.Stream, work func()){
+		"an export": func(r *rig, b core.Buffer, s core.Stream, work func()) {
+			g := must(b.ReadBlocking())(r)
+			export := must(g.Export(uintptr(r.handle(s))))(r)
+			work()
+			r.NoError(errors.Join(g.Release(), export.Close()))
+		},
+		"a discarded guard": func(r *rig, b core.Buffer, s core.Stream, work func()) {
+			g := must(b.Read(must(r.pool.WrapStream(uintptr(r.handle(s)), false))(r)))(r)
+			work()
+			core.Discard(core.Handle(g))
+			r.stats()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newCUDALikeRig(t)
+			theirs, ptr := must(r.secondPool().NewStream())(r), r.othersMemory(kib)
+			var released atomic.Bool
+			b := must(r.pool.Wrap(ptr, kib, 1, 0, core.BufferOptions{}, func(error) { released.Store(true) }))(r)
+			resume := r.stall(theirs)
+			use(r, b, theirs, func() { r.peek(ptr, theirs) })
+			r.blocksUntil(func() {
+				r.False(released.Load(), "the owner got its memory back under a read")
+				resume()
+			}, r.pool.Close)
+			r.eventually(released.Load, "the owner was not released")
+		})
+	}
+}
+
 func TestDiscardGivesWrappedMemoryBackWithNoFurtherCall(t *testing.T) {
 	r := newRig(t)
 	var releases atomic.Int64

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"slices"
+
 	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/internal/fence"
 )
@@ -19,11 +21,12 @@ type export struct {
 }
 
 // Export extends the guard to an array on the device. Consumer is the CUstream that will use the
-// array, which is made to wait for the guard's; zero is none.
+// array, which is made to wait for the guard's; zero is none. It must be of the buffer's context
+// or the guard's. Handles 1 and 2 stand for those streams of both.
 //
 // Nothing tells which streams an array has been used on. So unless the consumer is the guard's
-// own stream and the export ends before the release, the buffer's next use follows all work in the
-// context, by a context-wide event.
+// own stream and the export ends before the release, the buffer's next use follows all work in
+// those contexts, by a context-wide event.
 //
 //gpupool:optional consumer
 //gpupool:parent g
@@ -32,20 +35,55 @@ func (g Guard) Export(consumer uintptr) (Export, error) {
 	if err != nil {
 		return 0, err
 	}
-	l, waiter := state.lane, driver.Stream(consumer)
-	e := &export{access: state, elsewhere: waiter == 0 || waiter != l.stream}
-	if e.elsewhere && waiter != 0 && l.line != nil {
-		err = l.holdBack(waiter)
+	waiter := driver.Stream(consumer)
+	crosses := slices.ContainsFunc(state.claims, func(c claim) bool { return c.other != nil })
+	e := &export{access: state, elsewhere: waiter == 0 || waiter != state.lane.stream || waiter == driver.Legacy && crosses}
+	if e.elsewhere && waiter != 0 {
+		err = state.handTo(waiter)
 	}
 	return e.publish(err)
 }
 
-// holdBack makes a stream that the pool does not keep wait for the lane's.
-func (l *lane) holdBack(waiter driver.Stream) error {
+// pools yields those of the access's buffers, and then its own. Some may come twice.
+func (g *access) pools(yield func(*pool) bool) {
+	for _, c := range g.claims {
+		if !yield(c.allocation.pool) {
+			return
+		}
+	}
+	yield(g.lane.pool)
+}
+
+// handTo orders a consumer after the access, in each of its contexts that has such a stream.
+func (g *access) handTo(waiter driver.Stream) error {
+	l := g.lane
+	if !l.pool.info.ForeignStreams && l.line == nil {
+		return nil
+	}
 	if err := l.pool.refuseForeign(); err != nil {
 		return err
 	}
-	capture, err := l.pool.device.Capture(waiter)
+	served := make([]uintptr, 0, 2)
+	for p := range g.pools {
+		context, err := p.device.StreamContext(waiter)
+		if err == nil && context == p.info.Context && !slices.Contains(served, context) {
+			if served = append(served, context); l.line != nil {
+				err = l.holdBack(waiter, p)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(served) == 0 {
+		return fail(ErrInvalidArgument, "stream %#x belongs to another context than the buffer's or the guard's", uintptr(waiter))
+	}
+	return nil
+}
+
+// holdBack makes a stream of home's context, which the pool does not keep, wait for the lane's.
+func (l *lane) holdBack(waiter driver.Stream, home *pool) error {
+	capture, err := home.device.Capture(waiter)
 	if err != nil {
 		return err
 	}
@@ -64,7 +102,7 @@ func (l *lane) holdBack(waiter driver.Stream) error {
 	if err != nil {
 		return err
 	}
-	return f.HoldBack(waiter)
+	return f.HoldBack(home.device, waiter)
 }
 
 // ExportToHost extends a blocking guard to an array that only the host uses.
@@ -118,7 +156,11 @@ func (e *export) close() {
 	g := e.access
 	g.Lock()
 	if !e.onHost && (g.released || e.elsewhere) {
-		g.late = g.late.With(g.lane.pool.timelines.Context().Next())
+		for p := range g.pools {
+			anywhere := p.timelines.Context().Next()
+			anywhere.Owe()
+			g.late = g.late.With(anywhere)
+		}
 	}
 	g.exports--
 	last := g.released && g.exports == 0

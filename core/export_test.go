@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/gpupool/gpupool/core"
+	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/driver/sim"
 )
 
 func TestExportHoldsItsGuardUntilTheArrayIsDropped(t *testing.T) {
@@ -64,6 +66,50 @@ func TestExportMakesItsConsumerWait(t *testing.T) {
 	r.fill(b, 3, s)
 	resume()
 	saw(2)
+}
+
+func TestExportUnderAGuardOnAnotherDeviceCoversBoth(t *testing.T) {
+	for _, consumerOn := range []string{"the buffer's device", "its legacy stream", "the guard's device"} {
+		t.Run(consumerOn, func(t *testing.T) {
+			r := openRig(t, "sim", core.PoolOptions{})
+			far := r.openPool(r.openDevice(1), core.PoolOptions{})
+			owner, there := r.stream(), must(far.NewStream())(r)
+			user, consumer := r.user.(sim.User), driver.Legacy
+			switch consumerOn {
+			case "the buffer's device":
+				consumer = r.handle(r.stream())
+			case "the guard's device":
+				consumer = r.handle(must(far.NewStream())(r))
+			}
+			b := r.alloc(kib, owner)
+			resume := r.stall(owner)
+			r.fill(b, 1, owner)
+			g := must(b.Read(there))(r)
+			export := must(g.Export(uintptr(consumer)))(r)
+			if consumerOn == "the guard's device" {
+				device := r.openDevice(1)
+				r.atEnd(device.Close)
+				user = r.userOf(device).(sim.User)
+			}
+			r.NoError(user.Touch(consumer, uint64(must(g.Ptr())(r)), kib, false))
+			r.NoError(errors.Join(g.Release(), export.Close()))
+			r.fill(b, 2, owner)
+			resume()
+			r.NoError(r.machine.Err())
+		})
+	}
+}
+
+func TestExportRefusesAConsumerThatItCannotCover(t *testing.T) {
+	r := openRig(t, "sim", core.PoolOptions{})
+	stranger := r.handle(must(r.openPool(r.openDevice(1), core.PoolOptions{}).NewStream())(r))
+	s := r.stream()
+	b := r.filled(kib, 1, s)
+	for _, g := range []core.Guard{must(b.Read(s))(r), must(b.ReadBlocking())(r)} {
+		r.refused(errOf(g.Export(uintptr(stranger))), core.ErrInvalidArgument, "another context")
+		r.NoError(g.Release())
+	}
+	r.fill(b, 2, s)
 }
 
 func TestExportToTheHostLeavesNothingToWaitFor(t *testing.T) {

@@ -101,7 +101,9 @@ func (p *pool) leave() {
 }
 
 func (p *pool) releaseAfter(pending fence.Set) {
-	background.after(pending, func(err error) { _ = p.release(err) })
+	background.after(pending, func(err error) {
+		go background.unlessQuiet(func() { _ = p.release(err) }) // unpinning waits for every running kernel
+	})
 }
 
 // pendingAtClose covers all work on the pool's memory.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gpupool/gpupool/core"
+	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/driver/sim"
 )
 
@@ -219,7 +220,11 @@ func (w *workload) export() {
 	if b == nil || s == nil || s.device.user == nil {
 		return
 	}
-	g, consumer := w.guardOne(s, use{b, w.chance(2)}), w.streamOf(s.device)
+	consumer := w.streamOf(pick(w, []*device{s.device, b.device}))
+	if consumer == nil {
+		return
+	}
+	g := w.guardOne(s, use{b, w.chance(2)})
 	if g == nil {
 		return
 	}
@@ -237,7 +242,7 @@ func (w *workload) export() {
 	w.work(g, consumer)
 	end(w, export, core.Export.Close)
 	w.ok(g.handle.Release())
-	w.released(g, w.moment(s), outlives || consumer != s)
+	w.released(g, w.moment(s), outlives || consumer != s || s.raw == driver.Legacy && b.device != s.device)
 }
 
 func (w *workload) workUnderGuard() {

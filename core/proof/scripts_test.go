@@ -114,6 +114,29 @@ var scripts = []struct {
 		w.closePools()
 		w.awaitClosed()
 	}},
+	{"a pool closes under an export of another pool's buffer", 0, func(w *workload, first, _ *stream) {
+		b, other := w.bufferOn(first), w.devices[1]
+		s := w.streamOf(other)
+		consumer, err := other.user.CreateStream()
+		w.must(err)
+		g := w.guardOne(s, use{b, false})
+		export, err := g.handle.Export(uintptr(consumer))
+		w.must(errors.Join(err, other.sim.Touch(consumer, g.addrs[0], wordBytes, false), export.Close()))
+		w.releaseHere(g)
+		w.must(other.pool.Close())
+		b.vague = true
+		w.guardOne(first, use{b, true})
+		w.verify()
+		w.closePools()
+		w.awaitClosed()
+	}},
+	{"the host asks for a buffer that is being captured", 0, func(w *workload, first, _ *stream) {
+		b := w.bufferOn(first)
+		w.captureOn(first)
+		w.captureUse(use{b, true})
+		w.refused(errorOf(b.handle.ReadBlocking()), core.ErrCapture)
+		w.endCapture()
+	}},
 	{"the driver shuts down under a notice", 0, func(w *workload, first, _ *stream) {
 		w.paintedBlock(first, mebibyte)
 		fence, err := first.handle.Fence()

@@ -135,4 +135,4 @@ func (m *simulation) verdict() error {
 }
 
 // waits counts the times that the host has blocked in the driver.
-func (m *simulation) waits() int { return m.Calls("SynchronizeEvent", "SynchronizeStream") }
+func (m *simulation) waits() int { return m.Calls("SynchronizeEvent", "SynchronizeStream", "FreePinned") }

@@ -40,9 +40,10 @@ func (f Fence) Record() (err error) {
 	return err
 }
 
-// Lend notes that another pool holds the fence, so that its own waits for it before closing.
-func (f Fence) Lend() {
-	if !f.Passed() && !f.Captured() && !f.recorded() {
+// Owe is for a fence that may never get an event, and that ends up where its own pool will not
+// look: on another pool's buffer, or on wrapped memory. The pool then covers it before closing.
+func (f Fence) Owe() {
+	if !f.Passed() && !f.Captured() && !f.Line.Lasting() && !f.recorded() {
 		f.Line.registry.unfenced.Store(true)
 	}
 }
@@ -72,13 +73,9 @@ func (f Fence) Wait() error {
 	return f.Line.wait(f.Seq)
 }
 
-// HoldBack makes a stream of the fence's device wait for it. The stream is in the fence's capture,
+// HoldBack makes a stream of some device wait for the fence. The stream is in the fence's capture,
 // or like it in none.
-func (f Fence) HoldBack(waiter driver.Stream) error {
-	return f.holdBack(f.Line.registry.device, waiter)
-}
-
-func (f Fence) holdBack(device driver.Device, waiter driver.Stream) error {
+func (f Fence) HoldBack(device driver.Device, waiter driver.Stream) error {
 	f.Line.mu.Lock()
 	defer f.Line.mu.Unlock()
 	m, err := f.Line.markFor(f.Seq)

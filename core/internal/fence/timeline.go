@@ -140,7 +140,7 @@ func (t *Timeline) await(f Fence) (waited bool, _ error) {
 	if known {
 		return false, nil
 	}
-	if err := f.holdBack(t.registry.device, t.stream); err != nil {
+	if err := f.HoldBack(t.registry.device, t.stream); err != nil {
 		return false, err
 	}
 	t.mu.Lock()
