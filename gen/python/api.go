@@ -83,23 +83,32 @@ func (f file) record(s *model.Struct) {
 			f.Line("%s: %s", ident(field.Name), fieldType(field))
 			f.docstring(field.Doc)
 		}
-		f.Line("\n@classmethod\ndef _lift(cls, fields: cv.Fields) -> typing.Self:")
-		var lifted, lowered []string
-		for i, field := range s.Fields {
-			value := fmt.Sprintf("fields[%d]", i)
-			if field.Type.Kind == model.HandleKind {
-				lifted = append(lifted, raise(field.Type, value, ", owned=False")+" if "+value+" else None")
-			} else {
-				lifted = append(lifted, raise(field.Type, value, ""))
-			}
-			lowered = append(lowered, lower(field.Type, "self."+ident(field.Name), ident(field.Name)))
+		if carries(f.api.Calls(), publicOutputs, s) {
+			f.liftMethod(s)
 		}
-		f.Indent(func() { f.List("return cls(", lifted, ",", ")") })
-		if s.Layout == model.Plain {
+		if taken(f.api, s) {
 			f.Line("\ndef _lower(self) -> cv.Fields:")
-			f.Indent(func() { f.tuple("return ", lowered) })
+			f.Indent(func() {
+				f.tuple("return ", emit.Map(s.Fields, func(field *model.Field) string {
+					return lower(field.Type, "self."+ident(field.Name), ident(field.Name))
+				}))
+			})
 		}
 	})
+}
+
+func (f file) liftMethod(s *model.Struct) {
+	f.Line("\n@classmethod\ndef _lift(cls, fields: cv.Fields) -> typing.Self:")
+	var lifted []string
+	for i, field := range s.Fields {
+		value := fmt.Sprintf("fields[%d]", i)
+		if field.Type.Kind == model.HandleKind {
+			lifted = append(lifted, raise(field.Type, value, ", owned=False")+" if "+value+" else None")
+		} else {
+			lifted = append(lifted, raise(field.Type, value, ""))
+		}
+	}
+	f.Indent(func() { f.List("return cls(", lifted, ",", ")") })
 }
 
 func fieldType(field *model.Field) string {

@@ -128,11 +128,11 @@ func (f file) ctypesStruct(s *model.Struct) {
 	}
 	f.Line("\n\nclass %s(ct.Structure):", s.Name)
 	f.Indent(func() { f.tuple("_fields_ = ", fields) })
-	if s.Layout != model.Result {
+	if taken(f.api, s) {
 		f.Line("\n\ndef _to_%s(fields: cv.Fields, _name: str) -> %s:", s.Name.Snake(), s.Name)
 		f.Indent(func() { f.List("return "+string(s.Name)+"(", lowered, ",", ")") })
 	}
-	if s.Layout != model.Options {
+	if returned(f.api, s) {
 		f.Line("\n\ndef _from_%s(value: %s) -> cv.Fields:", s.Name.Snake(), s.Name)
 		f.Indent(func() { f.tuple("return ", lifted) })
 	}

@@ -1,7 +1,6 @@
 package python
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -21,7 +20,7 @@ func (f file) method(call *model.Func) {
 	}
 	declared := declare(params)
 	name := methodName(call)
-	result := returns(emit.Map(call.Outputs(), func(v *model.Value) string { return hint(narrow(v.Type), false) }))
+	result := returns(emit.Map(publicOutputs(call), func(v *model.Value) string { return hint(v.Type, false) }))
 	if constructed(call) != nil {
 		name, result = "__init__", "None"
 	}
@@ -201,7 +200,7 @@ func output(call *model.Func, v *model.Value, parents []string) string {
 	if len(parents) > 0 {
 		adoption = ", " + tuple(parents)
 	}
-	if h := cmp.Or(v.Type.Elem, &v.Type).Handle; h != nil && !owns(call, h) {
+	if h := item(v.Type).Handle; h != nil && !owns(call, h) {
 		adoption += ", owned=False"
 	}
 	if grantsWriting(call) {

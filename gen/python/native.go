@@ -12,7 +12,7 @@ func nativeFile(api *model.API, fingerprint string) emit.File {
 	n := native{&emit.Writer{Tab: "  "}}
 	n.Line("// %s\n\n#include \"native.h\"\n\nconst char fingerprint[] = %q;", emit.Banner, fingerprint)
 	for _, s := range api.Structs {
-		n.structure(s)
+		n.structure(api, s)
 	}
 	for _, c := range api.Callbacks {
 		n.trampoline(c)
@@ -31,8 +31,8 @@ func nativeFile(api *model.API, fingerprint string) emit.File {
 
 type native struct{ *emit.Writer }
 
-func (n native) structure(s *model.Struct) {
-	if s.Layout != model.Result {
+func (n native) structure(api *model.API, s *model.Struct) {
+	if taken(api, s) {
 		n.Line("\nstatic inline bool to_%s(PyObject *fields, const char *name, void *out) {", s.Name.Snake())
 		n.Line("  %s *value = out;", s.C)
 		if s.Layout == model.Options {
@@ -45,7 +45,7 @@ func (n native) structure(s *model.Struct) {
 		}
 		n.Line("  return %s;\n}", strings.Join(steps, " &&\n         "))
 	}
-	if s.Layout != model.Options {
+	if returned(api, s) {
 		n.Line("\nstatic inline PyObject *from_%s(const void *in) {\n  const %s *value = in;", s.Name.Snake(), s.C)
 		n.Indent(func() {
 			n.tuple("return ", emit.Map(s.Fields, func(f *model.Field) string { return lift(f.Type, "value->"+f.C) }))

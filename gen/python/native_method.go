@@ -54,9 +54,10 @@ func (n native) methods(api *model.API) {
 	for _, e := range api.Enums {
 		n.member(e)
 	}
+	inC := slices.DeleteFunc(api.Calls(), func(f *model.Func) bool { return !hasNativeMethod(f) })
 	for _, s := range api.Structs {
-		if t := (model.Type{Kind: model.StructKind, Struct: s}); s.Layout == model.Plain && nativeInput(t) {
-			n.record(t)
+		if s.Layout == model.Plain && carries(inC, arguments, s) {
+			n.record(model.Type{Kind: model.StructKind, Struct: s})
 		}
 	}
 	n.Line("")

@@ -8,6 +8,7 @@
 package python
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -106,6 +107,27 @@ func constructed(f *model.Func) *model.Handle {
 		return f.Results[0].Type.Handle
 	}
 	return nil
+}
+
+// carries reports whether any of the values that pick finds in the calls is the struct, or a list of it.
+func carries(calls []*model.Func, pick func(*model.Func) []*model.Value, s *model.Struct) bool {
+	return slices.ContainsFunc(calls, func(f *model.Func) bool {
+		return slices.ContainsFunc(pick(f), func(v *model.Value) bool { return item(v.Type).Struct == s })
+	})
+}
+
+// item is the type of a list's items, or else the type itself.
+func item(t model.Type) model.Type { return *cmp.Or(t.Elem, &t) }
+
+// arguments returns the parameters that a call reads.
+func arguments(f *model.Func) []*model.Value {
+	return slices.DeleteFunc(slices.Clone(f.Params), isCount)
+}
+
+func taken(api *model.API, s *model.Struct) bool { return carries(api.Calls(), arguments, s) }
+
+func returned(api *model.API, s *model.Struct) bool {
+	return carries(api.Calls(), (*model.Func).Outputs, s)
 }
 
 func status(api *model.API, short model.Name) int64 {

@@ -62,6 +62,14 @@ func narrow(t model.Type) model.Type {
 	return t
 }
 
+// publicOutputs returns the outputs with the types that the method gives them.
+func publicOutputs(f *model.Func) (outputs []*model.Value) {
+	for _, v := range f.Outputs() {
+		outputs = append(outputs, &model.Value{Type: narrow(v.Type)})
+	}
+	return outputs
+}
+
 func className(h *model.Handle) string {
 	if _, ok := sugared[h.Name]; ok {
 		return string(h.Name) + "Base"

@@ -140,10 +140,6 @@ class Use:
     write: bool
     """Asks to write it, and not only to read."""
 
-    @classmethod
-    def _lift(cls, fields: cv.Fields) -> typing.Self:
-        return cls(gpupool.Buffer._adopt(fields[0], owned=False) if fields[0] else None, fields[1])
-
     def _lower(self) -> cv.Fields:
         return (self.buffer, self.write)
 
@@ -157,13 +153,6 @@ class View:
     nbytes: int
     """The buffer's size."""
 
-    @classmethod
-    def _lift(cls, fields: cv.Fields) -> typing.Self:
-        return cls(fields[0], fields[1])
-
-    def _lower(self) -> cv.Fields:
-        return (self.ptr, self.nbytes)
-
 
 @dataclasses.dataclass(frozen=False, slots=True)
 class Dim:
@@ -175,10 +164,6 @@ class Dim:
     """The second."""
     z: int
     """The third."""
-
-    @classmethod
-    def _lift(cls, fields: cv.Fields) -> typing.Self:
-        return cls(fields[0], fields[1], fields[2])
 
     def _lower(self) -> cv.Fields:
         return (self.x, self.y, self.z)
@@ -196,15 +181,6 @@ class Arg:
     """For integers. One of 64 bits without a sign passes as its bits."""
     float: float
     """For floating-point numbers."""
-
-    @classmethod
-    def _lift(cls, fields: cv.Fields) -> typing.Self:
-        return cls(
-            _ARG_KIND.member(fields[0]),
-            gpupool.Buffer._adopt(fields[1], owned=False) if fields[1] else None,
-            fields[2],
-            fields[3],
-        )
 
     def _lower(self) -> cv.Fields:
         return (_ARG_KIND.number(self.kind, "kind"), self.buffer, self.int, self.float)
@@ -253,10 +229,6 @@ class Range:
     """The index of the first."""
     count: int
     """How many there are."""
-
-    @classmethod
-    def _lift(cls, fields: cv.Fields) -> typing.Self:
-        return cls(fields[0], fields[1])
 
     def _lower(self) -> cv.Fields:
         return (self.offset, self.count)
@@ -351,9 +323,6 @@ class Staged:
     @classmethod
     def _lift(cls, fields: cv.Fields) -> typing.Self:
         return cls(fields[0], fields[1])
-
-    def _lower(self) -> cv.Fields:
-        return (self.host, self.device)
 
 
 class PoolBase(Owner):

@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="25337b8ca8882e93", calls=globals())
+_library = Library(abi_version=1, fingerprint="c249534ef6bdb7f4", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -80,16 +80,8 @@ def _to_use(fields: cv.Fields, _name: str) -> Use:
     return Use(cv.to_handle(fields[0], "buffer"), cv.to_bool(fields[1], "write"))
 
 
-def _from_use(value: Use) -> cv.Fields:
-    return (value.buffer, value.write)
-
-
 class View(ct.Structure):
     _fields_ = (("ptr", ct.c_uint64), ("nbytes", ct.c_int64))
-
-
-def _to_view(fields: cv.Fields, _name: str) -> View:
-    return View(cv.to_uint64(fields[0], "ptr"), cv.to_int64(fields[1], "nbytes"))
 
 
 def _from_view(value: View) -> cv.Fields:
@@ -108,10 +100,6 @@ def _to_dim(fields: cv.Fields, _name: str) -> Dim:
     )
 
 
-def _from_dim(value: Dim) -> cv.Fields:
-    return (value.x, value.y, value.z)
-
-
 class Arg(ct.Structure):
     _fields_ = (
         ("kind", ct.c_int32),
@@ -128,10 +116,6 @@ def _to_arg(fields: cv.Fields, _name: str) -> Arg:
         cv.to_int64(fields[2], "int"),
         cv.to_double(fields[3], "float"),
     )
-
-
-def _from_arg(value: Arg) -> cv.Fields:
-    return (value.kind, value.buffer, value.int, value.float)
 
 
 class PoolOptions(ct.Structure):
@@ -187,10 +171,6 @@ class Range(ct.Structure):
 
 def _to_range(fields: cv.Fields, _name: str) -> Range:
     return Range(cv.to_int64(fields[0], "offset"), cv.to_int64(fields[1], "count"))
-
-
-def _from_range(value: Range) -> cv.Fields:
-    return (value.offset, value.count)
 
 
 class Stats(ct.Structure):
@@ -267,10 +247,6 @@ def _to_stage_options(fields: cv.Fields, _name: str) -> StageOptions:
 
 class Staged(ct.Structure):
     _fields_ = (("host", ct.c_uint64), ("device", ct.c_uint64))
-
-
-def _to_staged(fields: cv.Fields, _name: str) -> Staged:
-    return Staged(cv.to_uint64(fields[0], "host"), cv.to_uint64(fields[1], "device"))
 
 
 def _from_staged(value: Staged) -> cv.Fields:

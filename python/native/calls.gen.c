@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "25337b8ca8882e93";
+const char fingerprint[] = "c249534ef6bdb7f4";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -50,18 +50,6 @@ static inline bool to_use(PyObject *fields, const char *name, void *out) {
          to_bool(PyTuple_GetItem(fields, 1), "write", &value->write);
 }
 
-static inline PyObject *from_use(const void *in) {
-  const gpupool_use *value = in;
-  return Py_BuildValue("(NN)", from_handle(&value->buffer), from_bool(&value->write));
-}
-
-static inline bool to_view(PyObject *fields, const char *name, void *out) {
-  gpupool_view *value = out;
-  return has_fields(fields, name, 2) &&
-         to_uint64(PyTuple_GetItem(fields, 0), "ptr", &value->ptr) &&
-         to_int64(PyTuple_GetItem(fields, 1), "nbytes", &value->bytes);
-}
-
 static inline PyObject *from_view(const void *in) {
   const gpupool_view *value = in;
   return Py_BuildValue("(NN)", from_uint64(&value->ptr), from_int64(&value->bytes));
@@ -75,15 +63,6 @@ static inline bool to_dim(PyObject *fields, const char *name, void *out) {
          to_int64(PyTuple_GetItem(fields, 2), "z", &value->z);
 }
 
-static inline PyObject *from_dim(const void *in) {
-  const gpupool_dim *value = in;
-  return Py_BuildValue(
-    "(NNN)",
-    from_int64(&value->x),
-    from_int64(&value->y),
-    from_int64(&value->z));
-}
-
 static inline bool to_arg(PyObject *fields, const char *name, void *out) {
   gpupool_arg *value = out;
   return has_fields(fields, name, 4) &&
@@ -91,16 +70,6 @@ static inline bool to_arg(PyObject *fields, const char *name, void *out) {
          to_handle(PyTuple_GetItem(fields, 1), "buffer", &value->buffer) &&
          to_int64(PyTuple_GetItem(fields, 2), "int", &value->int_) &&
          to_double(PyTuple_GetItem(fields, 3), "float", &value->float_);
-}
-
-static inline PyObject *from_arg(const void *in) {
-  const gpupool_arg *value = in;
-  return Py_BuildValue(
-    "(NNNN)",
-    from_int32(&value->kind),
-    from_handle(&value->buffer),
-    from_int64(&value->int_),
-    from_double(&value->float_));
 }
 
 static inline bool to_pool_options(PyObject *fields, const char *name, void *out) {
@@ -132,11 +101,6 @@ static inline bool to_range(PyObject *fields, const char *name, void *out) {
   return has_fields(fields, name, 2) &&
          to_int64(PyTuple_GetItem(fields, 0), "offset", &value->offset) &&
          to_int64(PyTuple_GetItem(fields, 1), "count", &value->count);
-}
-
-static inline PyObject *from_range(const void *in) {
-  const gpupool_range *value = in;
-  return Py_BuildValue("(NN)", from_int64(&value->offset), from_int64(&value->count));
 }
 
 static inline PyObject *from_stats(const void *in) {
@@ -177,13 +141,6 @@ static inline bool to_stage_options(PyObject *fields, const char *name, void *ou
   value->struct_size = sizeof *value;
   return has_fields(fields, name, 1) &&
          to_bool(PyTuple_GetItem(fields, 0), "mapped", &value->mapped);
-}
-
-static inline bool to_staged(PyObject *fields, const char *name, void *out) {
-  gpupool_staged *value = out;
-  return has_fields(fields, name, 2) &&
-         to_uint64(PyTuple_GetItem(fields, 0), "host", &value->host) &&
-         to_uint64(PyTuple_GetItem(fields, 1), "device", &value->device);
 }
 
 static inline PyObject *from_staged(const void *in) {
@@ -1418,13 +1375,6 @@ static inline bool to_use_record(PyObject *record, const char *name, void *out) 
   return true;
 }
 
-static inline bool to_view_record(PyObject *record, const char *name, void *out) {
-  gpupool_view *value = out;
-  FIELD(record, "ptr", to_uint64, &value->ptr);
-  FIELD(record, "nbytes", to_int64, &value->bytes);
-  return true;
-}
-
 static inline bool to_dim_record(PyObject *record, const char *name, void *out) {
   gpupool_dim *value = out;
   FIELD(record, "x", to_int64, &value->x);
@@ -1446,13 +1396,6 @@ static inline bool to_range_record(PyObject *record, const char *name, void *out
   gpupool_range *value = out;
   FIELD(record, "offset", to_int64, &value->offset);
   FIELD(record, "count", to_int64, &value->count);
-  return true;
-}
-
-static inline bool to_staged_record(PyObject *record, const char *name, void *out) {
-  gpupool_staged *value = out;
-  FIELD(record, "host", to_uint64, &value->host);
-  FIELD(record, "device", to_uint64, &value->device);
   return true;
 }
 

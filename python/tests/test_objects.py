@@ -3,6 +3,7 @@
 import gc
 import inspect
 import os
+import re
 import weakref
 
 import pytest
@@ -13,6 +14,15 @@ import gpupool
 def test_the_chosen_binding_supplies_the_methods(pool):
     binding = os.environ.get("GPUPOOL_BINDING") or pytest.skip("needs GPUPOOL_BINDING")
     assert inspect.isbuiltin(pool.alloc_raw) == (binding == "native")
+
+
+def test_every_generated_converter_is_used():
+    calls, api = inspect.getsource(gpupool._calls), inspect.getsource(gpupool._api)
+    for name in re.findall(r"def (_(?:to|from)_\w+)", calls):
+        assert len(re.findall(rf"\b{name}\b", calls)) > 1, name
+    for name, record in vars(gpupool._api).items():
+        for converter in {"_lift", "_lower"}.intersection(dir(record)):
+            assert f"{name}.{converter}(" in api
 
 
 def test_methods_keep_their_signatures_and_docs(pool):
