@@ -77,6 +77,8 @@ func signature(call *model.Func) (params []param, args []string) {
 				params = append(params, p)
 			}
 			args = append(args, name)
+		case isPath(v):
+			params, args = append(params, param{name: name, hint: "cv.Path"}), append(args, "cv.path("+name+")")
 		case defaults[v.Name] != "":
 			params, args = append(params, param{name, hint(t, true), defaults[v.Name]}), append(args, name)
 		case v.Optional || t.Kind == model.Duration:

@@ -16,7 +16,7 @@ func hasNativeMethod(f *model.Func) bool {
 	}
 	return !slices.ContainsFunc(f.Params, func(v *model.Value) bool {
 		optionalList := v.Optional && v.Type.Kind == model.Slice && !v.Type.IsBytes()
-		return v.Consumed || optionalList || isCount(v) && v.SameLen == nil || !v.Out && !nativeInput(v.Type) ||
+		return v.Consumed || isPath(v) || optionalList || isCount(v) && v.SameLen == nil || !v.Out && !nativeInput(v.Type) ||
 			defaults[v.Name] != "" && defaults[v.Name] != "0"
 	}) && !slices.ContainsFunc(f.Outputs(), func(v *model.Value) bool { return !nativeOutput(v.Type) })
 }

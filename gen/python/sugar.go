@@ -39,6 +39,9 @@ func sizesOf(f *model.Func) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(sizes[f.C], name) })
 }
 
+// isPath reports whether the parameter names a file, and so may be any os.PathLike.
+func isPath(v *model.Value) bool { return v.Name == "path" && v.Type.Kind == model.String }
+
 // revokes reports whether the call ends an object that may have handed out views of host memory.
 func revokes(f *model.Func) bool {
 	return f.Owner != nil && (f.Owner.Name == "Guard" || f.Owner.Name == "Transaction") &&

@@ -554,13 +554,13 @@ class PoolBase(Owner):
         """
         _calls.pool_trim(self)
 
-    def start_recording(self, path: str) -> None:
+    def start_recording(self, path: cv.Path) -> None:
         """Writes each later allocation and free of device memory to a file, as a trace that
         `gpupool replay` and `gpupool view` read. It ends any earlier recording of the pool.
 
         With GPUPOOL_TRACE=FILE in the environment, every pool records from its start.
         """
-        _calls.pool_start_recording(self, path)
+        _calls.pool_start_recording(self, cv.path(path))
 
     def stop_recording(self) -> None:
         """Ends the pool's recording, if there is one, and reports any failure to write it."""

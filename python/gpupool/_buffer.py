@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any, TypeVar, overload
+from typing import Any, SupportsIndex, TypeVar, overload
 
 import gpupool
 
 from . import _api, _dlpack, _exports
-from ._convert import Bytes
+from ._convert import Bytes, to_int64
 from ._errors import InvalidArgumentError
 from ._layout import Layout, opaque
 
@@ -100,6 +100,16 @@ class Buffer(_api.BufferBase):
         """`fill` of count elements from offset on."""
         self._fill_range(self._layout.dtype.pack(value), stream, offset, count)
 
+    def copy_from(self, source: Buffer, stream: gpupool.Stream) -> None:
+        self._check_source(source)
+        super().copy_from(source, stream)
+
+    def copy_range(
+        self, source: Buffer, stream: gpupool.Stream, offset: int, source_offset: int, count: int
+    ) -> None:
+        self._check_source(source)
+        super().copy_range(source, stream, offset, source_offset, count)
+
     def partition(self, ranges: Ranges) -> list[Buffer]:
         """Ends the buffer, and returns flat parts of it over sorted, disjoint element ranges.
 
@@ -157,8 +167,15 @@ class Buffer(_api.BufferBase):
         self._lent = self._lent or self.cuda_array()
         return self._lent.__cuda_array_interface__
 
+    def _check_source(self, source: object) -> None:
+        # The call itself refuses what is no buffer.
+        if isinstance(source, Buffer) and source._layout.dtype is not self._layout.dtype:
+            self._layout.dtype.check_source(source._layout.dtype)
+
     def _count_from(self, offset: int, count: int | None) -> int:
-        left = self._layout.count - offset
+        left = self._layout.count - to_int64(offset, "offset").value
+        if count is not None and to_int64(count, "count").value < 0:
+            raise InvalidArgumentError(f"count is {count}, which is negative")
         if offset < 0 or left < (count or 0):
             raise InvalidArgumentError(
                 f"offset {offset} and count {count} reach outside a buffer of {self._layout}"
@@ -181,8 +198,20 @@ class Partitioned(_api.PartitionedBase):
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, index: int) -> Buffer:
-        return self.part(range(self.count)[index])
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Buffer: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Buffer]: ...
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Buffer | list[Buffer]:
+        indices = range(self.count)
+        if isinstance(index, slice):
+            return [self.part(i) for i in indices[index]]
+        try:
+            return self.part(indices[index])
+        except IndexError:
+            raise IndexError(f"there is no part {index} among {len(indices)}") from None
 
     def _describe(self) -> str:
         return f"{self._layout} in {self.count} parts"

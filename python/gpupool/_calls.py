@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="c249534ef6bdb7f4", calls=globals())
+_library = Library(abi_version=1, fingerprint="7c674c8a6eaa1354", calls=globals())
 
 
 class ArenaOptions(ct.Structure):

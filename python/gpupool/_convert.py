@@ -6,6 +6,8 @@ import enum
 import itertools
 import math
 import operator
+import os
+import re
 from collections.abc import Callable as Callable
 from collections.abc import Iterator
 from collections.abc import Sequence as Sequence
@@ -22,6 +24,7 @@ __all__ = ["Bytes"]
 
 Fields = tuple[Any, ...]
 Function = Callable[..., object]
+Path = str | os.PathLike[str]
 _Member = TypeVar("_Member", bound=enum.StrEnum)
 
 
@@ -114,10 +117,18 @@ def view_of(value: Bytes, name: str) -> memoryview:
         raise wrong_type(value, name, "a bytes-like object") from None
 
 
+def refuse_objects(value: Bytes, name: str) -> None:
+    """Python objects are counted pointers: a copy of them dangles, and one over them crashes."""
+    if "O" in re.sub(":[^:]*:", "", memoryview(value).format):  # without the names of fields
+        raise InvalidArgumentError(f"{name} holds Python objects, not plain data")
+
+
 @contextlib.contextmanager
 def borrow(value: Bytes, name: str, writable: bool) -> Iterator[tuple[ct.c_void_p, ct.c_size_t]]:
     """Gives the address and length of value's memory, which stays put for the block."""
     with view_of(value, name) as view:
+        if "O" in view.format:
+            refuse_objects(view, name)
         if not view.c_contiguous:
             raise InvalidArgumentError(f"{name} is not C-contiguous")
         if writable and view.readonly:
@@ -146,6 +157,12 @@ def to_callback(function: Function | None, name: str, trampoline: object) -> tup
     token = next(_tokens)
     callbacks[token] = function
     return trampoline, ct.c_size_t(token), _DROP_CALLBACK
+
+
+def path(value: Path) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type(value, "path", "a str or an os.PathLike")
+    return os.fsdecode(value)
 
 
 def nanoseconds(timeout: float | None) -> int:

@@ -23,16 +23,18 @@ class DType(NamedTuple):
     def pack(self, value: Any) -> bytes:
         """Returns the bytes of one element."""
         if isinstance(value, bytes | bytearray):
-            return bytes(value)
+            # To a string type, shorter bytes are a value. To any other, they are a pattern.
+            padded = not isinstance(self.name, str) and self.name.kind == "S"
+            return bytes(value).ljust(self.itemsize if padded else 0, b"\0")
         try:
             if self is _NAMED["bfloat16"]:
                 return _bfloat16(value)
             if not self.code:
-                return bytes(_numpy().array(value, self.name).tobytes())
+                return _numpy_element(value, _numpy().dtype(self.name))
             if self.code[0] == "2":
                 return struct.pack("=" + self.code, value.real, value.imag)
             return struct.pack("=" + self.code, value)
-        except (struct.error, OverflowError):
+        except (struct.error, AttributeError, OverflowError, ValueError):
             raise InvalidArgumentError(f"{value!r} does not fit in a {self.name}") from None
 
     @property
@@ -43,23 +45,71 @@ class DType(NamedTuple):
         kinds = {"bool": "b", "int": "i", "uint": "u", "float": "f", "complex": "c"}
         return f"<{kinds.get(self.name.rstrip('0123456789'), 'V')}{self.itemsize}"
 
+    @property
+    def raw(self) -> bool:
+        """Whether the elements are mere bytes, which any data may be copied to and from."""
+        if isinstance(self.name, str):
+            return self.code in ("B", "")
+        return self.name.kind == "V" and not self.name.names
+
     def accepts(self, view: memoryview) -> bool:
-        """Reports whether copying to or from view, whose elements are not bytes, keeps values."""
-        if view.format == self.code or self.itemsize == 1:
+        """Reports whether copying to or from view keeps values, or is a copy of mere bytes."""
+        if view.format == self.code or self.raw:
+            return True
+        code = view.format.lstrip("@=<>!" if view.itemsize == 1 else "@=<")
+        if code in ("B", "c"):
             return True
         if view.itemsize != self.itemsize:
             return False
-        return not self.code or _family(view.format.lstrip("@=<")) == _family(self.code)
+        if self.code:
+            return _family(code) == _family(self.code)
+        if view.format == _format_of(self.name):
+            return True
+        try:
+            return bool(_numpy().asarray(view).dtype == self.name)  # it has several spellings
+        except (ValueError, RuntimeError):  # NumPy cannot read the format
+            return False
+
+    def check_source(self, source: "DType") -> None:
+        """Raises unless a copy from such elements keeps values, or is one of mere bytes."""
+        same = self.code == source.code and self.name == source.name
+        if not (same or self.raw or source.raw):
+            raise InvalidArgumentError(
+                f"source holds {source.name}, but the buffer holds {self.name}"
+            )
 
 
 def _bfloat16(value: float) -> bytes:
     """Keeps the upper half of a float32, rounding to even."""
     (bits,) = struct.unpack("=I", struct.pack("=f", value))
+    if math.isnan(value):  # rounding could carry into the sign
+        return struct.pack("=H", bits >> 16 | 0x40)
     return struct.pack("=H", (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
 
 
+def _numpy_element(value: Any, dtype: Any) -> bytes:
+    """Packs value, refusing what NumPy would cut to fit."""
+    if dtype.name in _NAMED:  # in the other byte order
+        return bytes(_numpy().frombuffer(_NAMED[dtype.name].pack(value), dtype).byteswap().data)
+    element = _numpy().array(value, dtype)
+    if element.shape or (dtype.kind in "SU" and len(str(value)) > len(element.item())):
+        raise ValueError
+    return bytes(element.tobytes())
+
+
 def _family(code: str) -> str:
-    return "integer" if code.lower() in ("h", "i", "l", "q", "n") else code.replace("Z", "2")
+    """Codes of one family and one size are one type."""
+    if code.lower() in ("b", "h", "i", "l", "q", "n"):
+        return "signed" if code.islower() else "unsigned"
+    return code.replace("Z", "2")
+
+
+def _format_of(dtype: Any) -> str | None:
+    """Returns the buffer protocol's name for a NumPy dtype, if it has one."""
+    try:
+        return memoryview(_numpy().empty(0, dtype)).format
+    except ValueError:
+        return None
 
 
 _CODES = {
@@ -87,6 +137,8 @@ def _numpy() -> Any:
 
 
 def dtype_of(dtype: object) -> DType:
+    if dtype is None:  # which NumPy takes for float64
+        return _NAMED["uint8"]
     if isinstance(dtype, str) and dtype in _NAMED:
         return _NAMED[dtype]
     try:
@@ -95,10 +147,14 @@ def dtype_of(dtype: object) -> DType:
         raise InvalidArgumentError(
             f"dtype is {dtype!r}: it must be a NumPy dtype, or one of {', '.join(_NAMED)}"
         ) from None
-    if known.hasobject or known.kind in "mM" or known.shape or not known.itemsize:
+    if known.hasobject or known.shape or not known.itemsize:
         raise InvalidArgumentError(f"dtype {known} is not plain data of a fixed size")
     if known.isnative and known.name in _NAMED:
         return _NAMED[known.name]
+    if _format_of(known) is None:
+        raise InvalidArgumentError(
+            f"the buffer protocol cannot carry dtype {known}: view the data as integers"
+        )
     return DType(known, known.itemsize, "")
 
 
@@ -132,7 +188,7 @@ class Layout:
             view = memoryview(memory)
         except TypeError:
             raise wrong_type(memory, name, "a bytes-like object") from None
-        if view.itemsize != 1 and not self.dtype.accepts(view):
+        if view.format != "B" and not self.dtype.accepts(view):
             raise InvalidArgumentError(
                 f"{name} has elements of format {view.format!r}, "
                 f"but the buffer holds {self.dtype.name}"

@@ -84,7 +84,7 @@ class Pool(_api.PoolBase):
         elif _imports.is_array(source):
             raise TypeError("an array has its own shape: pass the stream by name")
         else:
-            ptr, layout = source, layout_of(shape, "uint8" if dtype is None else dtype)
+            ptr, layout = source, layout_of(shape, dtype)
         keep = None if owner is None else lambda _error: owner
         buffer = self._wrap(ptr, layout.count, layout.itemsize, stream, memory, label, keep)
         return buffer._typed(layout)

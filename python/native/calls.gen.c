@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "c249534ef6bdb7f4";
+const char fingerprint[] = "7c674c8a6eaa1354";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -1569,15 +1569,6 @@ METHOD(pool_trim) {
   return Py_NewRef(Py_None);
 }
 
-METHOD(pool_start_recording) {
-  UNPACK("start_recording", 1, "path");
-  gpupool_pool c_pool = handle_of(self);
-  const char *c_path;
-  if (!to_string(args[0], "path", &c_path)) return NULL;
-  CHECK_OR_COLLECT(fn_pool_start_recording(c_pool, c_path));
-  return Py_NewRef(Py_None);
-}
-
 METHOD(pool_stop_recording) {
   UNPACK("stop_recording", 0);
   gpupool_pool c_pool = handle_of(self);
@@ -2261,7 +2252,6 @@ Method methods[] = {
   METHOD_ENTRY("Pool", "_load_module", pool_load_module),
   METHOD_ENTRY("Pool", "_alloc_partitioned", pool_alloc_partitioned),
   METHOD_ENTRY("Pool", "trim", pool_trim),
-  METHOD_ENTRY("Pool", "start_recording", pool_start_recording),
   METHOD_ENTRY("Pool", "stop_recording", pool_stop_recording),
   METHOD_ENTRY("Pool", "report", pool_report),
   METHOD_ENTRY("Pool", "_scope", pool_scope),

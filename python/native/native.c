@@ -213,9 +213,18 @@ PyObject *from_array(const Array *array, From *convert) {
   return list;
 }
 
+static bool refuse_objects(PyObject *value, const char *name) {
+  PyObject *convert = PyImport_ImportModule("gpupool._convert");
+  PyObject *result = convert ? PyObject_CallMethod(convert, "refuse_objects", "Os", value, name) : NULL;
+  Py_XDECREF(convert);
+  Py_XDECREF(result);
+  return result != NULL;
+}
+
 bool borrow(PyObject *value, const char *name, bool writable, Py_buffer *view) {
   if (!PyObject_CheckBuffer(value)) return wrong_type(value, name, "a bytes-like object");
   if (PyObject_GetBuffer(value, view, PyBUF_FULL_RO) < 0) return false;
+  if (!is_bytes(view) && strchr(view->format, 'O') && !refuse_objects(value, name)) return false;
   if (!PyBuffer_IsContiguous(view, 'C')) return invalid("%s is not C-contiguous", name);
   return !(writable && view->readonly) || invalid("%s is read-only", name);
 }

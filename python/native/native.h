@@ -107,6 +107,10 @@ PyObject *from_array(const Array *array, From *convert);
 
 bool borrow(PyObject *value, const char *name, bool writable, Py_buffer *view);
 
+static inline bool is_bytes(const Py_buffer *view) {
+  return !view->format || (view->format[0] == 'B' && !view->format[1]);
+}
+
 bool to_callback(PyObject *value, const char *name, PyObject **out);
 void run_callback(PyObject *function, PyObject *args);
 void drop_callback(void *function);

@@ -112,9 +112,8 @@ static bool is_exact_fit(PyObject *layout, const Py_buffer *view, bool whole, bo
   int64_t nbytes;
   FIELD(layout, "nbytes", to_int64, &nbytes);
   const char *code = "";
-  if (view->itemsize != 1) FIELD(layout, "code", to_string, &code); // the layout keeps the text
-  *fits = (!whole || view->len == nbytes) &&
-          (view->itemsize == 1 || (view->format && strcmp(view->format, code) == 0));
+  if (!is_bytes(view)) FIELD(layout, "code", to_string, &code); // the layout keeps the text
+  *fits = (!whole || view->len == nbytes) && (is_bytes(view) || strcmp(view->format, code) == 0);
   return true;
 }
 

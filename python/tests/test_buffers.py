@@ -70,6 +70,7 @@ def test_unfit_data_is_refused(pool, stream):
         (lambda: buf.download(bytes(16)), "read-only"),
         (lambda: buf.download(bytearray(8)), "8 bytes"),
         (lambda: buf.download(count=2**40), "outside"),
+        (lambda: buf.download(count=-1), "count is -1"),
         (lambda: buf.fill(1e100, stream), "does not fit"),
         (lambda: buf.copy_from(pool.alloc(3, "float32"), stream), None),
         (lambda: pool.alloc(1, "float33"), "dtype"),
@@ -170,6 +171,15 @@ def test_partitions(pool, stream):
         with whole.read_blocking() as guard:
             assert guard.host.tolist() == [0, 1, 1, 1]
         assert (len(whole), whole[-1].shape) == (2, (3,))
+        assert whole[::-1] == [whole[1], whole[0]] and whole[2:] == []
+        with pytest.raises(IndexError, match="no part 2"):
+            whole[2]
+
+
+def test_a_recording_takes_any_path(pool, tmp_path):
+    pool.start_recording(tmp_path / "trace.csv")
+    pool.stop_recording()
+    assert (tmp_path / "trace.csv").exists()
 
 
 def test_scopes(pool, stream):
