@@ -98,17 +98,25 @@ func (f file) record(s *model.Struct) {
 }
 
 func (f file) liftMethod(s *model.Struct) {
-	f.Line("\n@classmethod\ndef _lift(cls, fields: cv.Fields) -> typing.Self:")
+	origin := ""
+	if hasHandles(s) {
+		origin = ", origin: object = None"
+	}
+	f.Line("\n@classmethod\ndef _lift(cls, fields: cv.Fields%s) -> typing.Self:", origin)
 	var lifted []string
 	for i, field := range s.Fields {
 		value := fmt.Sprintf("fields[%d]", i)
 		if field.Type.Kind == model.HandleKind {
-			lifted = append(lifted, raise(field.Type, value, ", owned=False")+" if "+value+" else None")
+			lifted = append(lifted, fmt.Sprintf("gpupool.%s._find(%s, origin) if %[2]s else None", field.Type.Go, value))
 		} else {
 			lifted = append(lifted, raise(field.Type, value, ""))
 		}
 	}
 	f.Indent(func() { f.List("return cls(", lifted, ",", ")") })
+}
+
+func hasHandles(s *model.Struct) bool {
+	return slices.ContainsFunc(s.Fields, func(f *model.Field) bool { return f.Type.Kind == model.HandleKind })
 }
 
 func fieldType(field *model.Field) string {

@@ -194,13 +194,16 @@ func (f file) body(call *model.Func, args []string) {
 }
 
 // output spells the public value of something that the low-level call returned.
-func output(call *model.Func, v *model.Value, parents []string) string {
+func output(call *model.Func, v *model.Value, parents []*model.Value) string {
 	if narrow(v.Type) != v.Type {
 		return each("item[0]", "c_"+v.C)
 	}
+	if v.Type.Kind == model.StructKind && hasHandles(v.Type.Struct) && call.Receiver != nil {
+		return v.Type.Go + "._lift(c_" + v.C + ", self)"
+	}
 	adoption := ""
 	if len(parents) > 0 {
-		adoption = ", " + tuple(parents)
+		adoption = ", " + tuple(lineage(call, parents))
 	}
 	if h := item(v.Type).Handle; h != nil && !owns(call, h) {
 		adoption += ", owned=False"
@@ -209,4 +212,17 @@ func output(call *model.Func, v *model.Value, parents []string) string {
 		adoption += ", writable=True"
 	}
 	return raise(v.Type, "c_"+v.C, adoption)
+}
+
+// lineage spells the parents, and then the parents of each.
+func lineage(call *model.Func, parents []*model.Value) []string {
+	names := emit.Map(parents, func(v *model.Value) string { return inputName(call, v) })
+	for i, v := range parents {
+		if v.Type.Kind == model.HandleKind && !v.Optional {
+			names = append(names, names[i]+"._parents")
+		} else {
+			names = append(names, "getattr("+names[i]+`, "_parents", ())`)
+		}
+	}
+	return names
 }

@@ -16,7 +16,8 @@ func hasNativeMethod(f *model.Func) bool {
 	}
 	return !slices.ContainsFunc(f.Params, func(v *model.Value) bool {
 		optionalList := v.Optional && v.Type.Kind == model.Slice && !v.Type.IsBytes()
-		return v.Consumed || isPath(v) || optionalList || isCount(v) && v.SameLen == nil || !v.Out && !nativeInput(v.Type) ||
+		return v.Consumed || isPath(v) || optionalList || v.Parent && v.Type.Kind == model.Slice ||
+			isCount(v) && v.SameLen == nil || !v.Out && !nativeInput(v.Type) ||
 			defaults[v.Name] != "" && defaults[v.Name] != "0"
 	}) && !slices.ContainsFunc(f.Outputs(), func(v *model.Value) bool { return !nativeOutput(v.Type) })
 }
@@ -128,11 +129,11 @@ func (n native) method(f *model.Func) {
 		n.invoke(f)
 
 		own := ownershipOf(f)
-		parents := emit.Map(own.parents, func(name string) string {
-			if name == "self" {
-				return name
+		parents := emit.Map(own.parents, func(v *model.Value) string {
+			if v == f.Receiver {
+				return "self"
 			}
-			return "or_none(" + source(name) + ")"
+			return source(ident(v.Name))
 		})
 		if len(own.replaced) > 0 {
 			n.Line("((Object *)self)->owned = false;")
@@ -157,8 +158,7 @@ func adopt(f *model.Func, v *model.Value, parents []string) string {
 	if grantsWriting(f) {
 		flags += " | WRITABLE"
 	}
-	return fmt.Sprintf("adopt(class_%s, c_%s, %s, PyTuple_Pack%s)", v.Type.Handle.Name.Snake(), v.C, flags,
-		parenthesized(append([]string{fmt.Sprint(len(parents))}, parents...)))
+	return fmt.Sprintf("adopt(class_%s, c_%s, %s, LINEAGE%s)", v.Type.Handle.Name.Snake(), v.C, flags, parenthesized(parents))
 }
 
 // parameter converts the arguments that make up v. source spells the argument that has a name.

@@ -4,7 +4,9 @@ import "github.com/gpupool/gpupool/gen/model"
 
 // ownership is what a successful call does to its arguments, by name, with self for the receiver.
 type ownership struct {
-	parents  []string // the handles that it returns keep these alive
+	// The handles that it returns keep these alive, and what these keep alive at that moment: a parent
+	// lets go of its own when it ends, and its children may need them longer.
+	parents  []*model.Value
 	replaced []string // ended, but what they keep alive their successors need too
 	ended    []string
 }
@@ -12,12 +14,9 @@ type ownership struct {
 func ownershipOf(call *model.Func) (own ownership) {
 	hasOutputs := len(call.Outputs()) > 0
 	for _, v := range call.Inputs() {
-		name := ident(v.Name)
-		if v == call.Receiver {
-			name = "self"
-		}
+		name := inputName(call, v)
 		if v.Parent || v.Consumed && hasOutputs {
-			own.parents = append(own.parents, name)
+			own.parents = append(own.parents, v)
 		}
 		switch {
 		case v.Consumed && hasOutputs:
@@ -27,6 +26,13 @@ func ownershipOf(call *model.Func) (own ownership) {
 		}
 	}
 	return own
+}
+
+func inputName(call *model.Func, v *model.Value) string {
+	if v == call.Receiver {
+		return "self"
+	}
+	return ident(v.Name)
 }
 
 // owns reports whether dropping the object for a handle that the call returns ends the handle.

@@ -119,7 +119,7 @@ class BufferInfo:
     """The pool that the buffer came from."""
 
     @classmethod
-    def _lift(cls, fields: cv.Fields) -> typing.Self:
+    def _lift(cls, fields: cv.Fields, origin: object = None) -> typing.Self:
         return cls(
             fields[0],
             fields[1],
@@ -127,7 +127,7 @@ class BufferInfo:
             fields[3],
             _MEMORY.member(fields[4]),
             fields[5],
-            gpupool.Pool._adopt(fields[6], owned=False) if fields[6] else None,
+            gpupool.Pool._find(fields[6], origin) if fields[6] else None,
         )
 
 
@@ -388,7 +388,7 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_arena(self, nbytes, options)
-        return gpupool.Arena._adopt(c_out, (self,))
+        return gpupool.Arena._adopt(c_out, (self, self._parents))
 
     def alloc_raw(self, nbytes: int, stream: gpupool.Stream | None = None) -> int:
         """Returns a block that the stream's later work may use, aligned to 256 bytes. With no
@@ -460,7 +460,7 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_alloc(self, count, element_bytes, stream, options)
-        return gpupool.Buffer._adopt(c_out, (self,))
+        return gpupool.Buffer._adopt(c_out, (self, self._parents))
 
     def _wrap(
         self,
@@ -484,7 +484,7 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_wrap(self, ptr, count, element_bytes, stream, options, release)
-        return gpupool.Buffer._adopt(c_out, (self,))
+        return gpupool.Buffer._adopt(c_out, (self, self._parents))
 
     def _load_module(self, image: cv.Bytes) -> gpupool.Module:
         """Loads PTX or a cubin. If it does not compile, the error has the compiler's log.
@@ -492,14 +492,14 @@ class PoolBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.pool_load_module(self, image)
-        return gpupool.Module._adopt(c_out, (self,))
+        return gpupool.Module._adopt(c_out, (self, self._parents))
 
     def on_pressure(self, handler: cv.Callable[[int], object]) -> gpupool.Subscription:
         """Registers a handler to call before an allocation fails for want of memory. Handlers
         are called oldest first, until the request fits.
         """
         c_out = _calls.pool_on_pressure(self, handler)
-        return gpupool.Subscription._adopt(c_out, (self,), owned=False)
+        return gpupool.Subscription._adopt(c_out, (self, self._parents), owned=False)
 
     def _alloc_partitioned(
         self,
@@ -527,7 +527,7 @@ class PoolBase(Owner):
             stream,
             options,
         )
-        return gpupool.Partitioned._adopt(c_out, (self,))
+        return gpupool.Partitioned._adopt(c_out, (self, self._parents))
 
     def info(self) -> DeviceInfo:
         """Describes the pool's device and settings."""
@@ -573,7 +573,7 @@ class PoolBase(Owner):
     def _scope(self, stream: gpupool.Stream) -> gpupool.Scope:
         """Opens a scope on the stream."""
         c_out = _calls.pool_scope(self, stream)
-        return gpupool.Scope._adopt(c_out, (self, stream))
+        return gpupool.Scope._adopt(c_out, (self, stream, self._parents, stream._parents))
 
     def stats(self) -> Stats:
         """Returns the pool's figures. It neither waits nor asks the driver how far streams are."""
@@ -593,7 +593,7 @@ class PoolBase(Owner):
     def new_stream(self) -> gpupool.Stream:
         """Creates a stream, which does not synchronize with the legacy one."""
         c_out = _calls.pool_new_stream(self)
-        return gpupool.Stream._adopt(c_out, (self,))
+        return gpupool.Stream._adopt(c_out, (self, self._parents))
 
     def _wrap_stream(self, handle: int, lasting: bool = False) -> gpupool.Stream:
         """Lets the pool use a CUstream that the caller owns. Handles 0 and 1 are the legacy
@@ -604,7 +604,7 @@ class PoolBase(Owner):
         transaction on it is open, and may be destroyed at any other time.
         """
         c_out = _calls.pool_wrap_stream(self, handle, lasting)
-        return gpupool.Stream._adopt(c_out, (self,))
+        return gpupool.Stream._adopt(c_out, (self, self._parents))
 
     def close(self) -> None:
         """Ends the pool and every handle that came from it, waits for the queued work, and frees
@@ -624,7 +624,7 @@ class PoolBase(Owner):
         """
         options = (mapped,)
         c_out = _calls.pool_stage(self, stream, options)
-        return gpupool.Transaction._adopt(c_out, (self, stream))
+        return gpupool.Transaction._adopt(c_out, (self, stream, self._parents, stream._parents))
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -639,7 +639,7 @@ class StreamBase(Owner):
     def fence(self) -> gpupool.Fence:
         """Marks the stream's position now."""
         c_out = _calls.stream_fence(self)
-        return gpupool.Fence._adopt(c_out, (self,))
+        return gpupool.Fence._adopt(c_out, (self, self._parents))
 
     def wait(self, fence: gpupool.Fence) -> None:
         """Makes the stream's later work wait for a fence, which may be of another device. In a
@@ -654,7 +654,7 @@ class StreamBase(Owner):
         written.
         """
         c_out, c_views = _calls.stream_guard(self, [Use._lower(item) for item in uses], len(uses))
-        return (gpupool.Guard._adopt(c_out, (self,)), [item[0] for item in c_views])
+        return (gpupool.Guard._adopt(c_out, (self, self._parents)), [item[0] for item in c_views])
 
     def stats(self) -> StreamStats:
         """Returns the stream's figures. Memory allocated in a capture is the graph's, and not
@@ -712,7 +712,7 @@ class BufferBase(Owner):
     def info(self) -> BufferInfo:
         """Describes the buffer."""
         c_out = _calls.buffer_get_info(self)
-        return BufferInfo._lift(c_out)
+        return BufferInfo._lift(c_out, self)
 
     def synchronize(self) -> None:
         """Waits for the last write and every read since. It fails under a live guard.
@@ -761,14 +761,14 @@ class BufferBase(Owner):
         write.
         """
         c_out = _calls.buffer_read(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream))
+        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents))
 
     def write(self, stream: gpupool.Stream) -> gpupool.Guard:
         """Lets the stream read and write the buffer: what it queues until the release follows
         the last write and every read since.
         """
         c_out = _calls.buffer_write(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream), writable=True)
+        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents), writable=True)
 
     def read_blocking(self) -> gpupool.Guard:
         """Waits for the last write, and then lets anyone read the buffer. The reading must be
@@ -777,7 +777,7 @@ class BufferBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.buffer_read_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self,))
+        return gpupool.Guard._adopt(c_out, (self, self._parents))
 
     def write_blocking(self) -> gpupool.Guard:
         """Waits for the last write and every read since, and then lets anyone write the buffer.
@@ -786,13 +786,13 @@ class BufferBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.buffer_write_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self,), writable=True)
+        return gpupool.Guard._adopt(c_out, (self, self._parents), writable=True)
 
     def into_read(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.read` of a buffer that has no guard, and that is freed on the release."""
         c_out = _calls.buffer_into_read(self, stream)
         self._owned = False
-        return gpupool.Guard._adopt(c_out, (self, stream))
+        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents))
 
     def into_read_blocking(self) -> gpupool.Guard:
         """`Buffer.read_blocking` of a buffer that has no guard, and that is freed on the
@@ -802,7 +802,7 @@ class BufferBase(Owner):
         """
         c_out = _calls.buffer_into_read_blocking(self)
         self._owned = False
-        return gpupool.Guard._adopt(c_out, (self,))
+        return gpupool.Guard._adopt(c_out, (self, self._parents))
 
     def _partition(self, ranges: cv.Sequence[Range]) -> list[gpupool.Buffer]:
         """Splits the buffer into parts over sorted, disjoint ranges, which may be empty or leave
@@ -816,7 +816,7 @@ class BufferBase(Owner):
             len(ranges),
         )
         self._owned = False
-        return [gpupool.Buffer._adopt(item, (self,)) for item in c_parts]
+        return [gpupool.Buffer._adopt(item, (self, self._parents)) for item in c_parts]
 
     def shares_allocation(self, other: gpupool.Buffer) -> bool:
         """Reports whether two buffers are parts of one allocation."""
@@ -860,12 +860,12 @@ class GuardBase(Owner):
         follows all work in the context, by a context-wide event.
         """
         c_out = _calls.guard_export(self, 0 if consumer is None else consumer)
-        return gpupool.Export._adopt(c_out, (self,))
+        return gpupool.Export._adopt(c_out, (self, self._parents))
 
     def export_to_host(self) -> gpupool.Export:
         """Extends a blocking guard to an array that only the host uses."""
         c_out = _calls.guard_export_to_host(self)
-        return gpupool.Export._adopt(c_out, (self,))
+        return gpupool.Export._adopt(c_out, (self, self._parents))
 
     @property
     def ptr(self) -> int:
@@ -936,12 +936,12 @@ class ArenaBase(Owner):
             element_bytes,
             0 if access is None else _ACCESS.number(access, "access"),
         )
-        return gpupool.Buffer._adopt(c_out, (self,))
+        return gpupool.Buffer._adopt(c_out, (self, self._parents))
 
     def get(self, id: int) -> gpupool.Buffer:
         """Returns the buffer with an id, which `Buffer.info` tells."""
         c_out = _calls.arena_get(self, id)
-        return gpupool.Buffer._adopt(c_out, (self,), owned=False)
+        return gpupool.Buffer._adopt(c_out, (self, self._parents), owned=False)
 
     def free(self, id: int) -> None:
         """Closes the buffer with an id, or all the parts that it was split into."""
@@ -1002,17 +1002,17 @@ class PartitionedBase(Owner):
     def part(self, index: int) -> gpupool.Buffer:
         """Returns one of the parts."""
         c_out = _calls.partitioned_part(self, index)
-        return gpupool.Buffer._adopt(c_out, (self,), owned=False)
+        return gpupool.Buffer._adopt(c_out, (self, self._parents), owned=False)
 
     def read(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.read` of the whole, which the parts must cover."""
         c_out = _calls.partitioned_read(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream))
+        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents))
 
     def write(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.write` of the whole, which the parts must cover."""
         c_out = _calls.partitioned_write(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream), writable=True)
+        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents), writable=True)
 
     def read_blocking(self) -> gpupool.Guard:
         """`Buffer.read_blocking` of the whole, which the parts must cover.
@@ -1020,7 +1020,7 @@ class PartitionedBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.partitioned_read_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self,))
+        return gpupool.Guard._adopt(c_out, (self, self._parents))
 
     def write_blocking(self) -> gpupool.Guard:
         """`Buffer.write_blocking` of the whole, which the parts must cover.
@@ -1028,7 +1028,7 @@ class PartitionedBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.partitioned_write_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self,), writable=True)
+        return gpupool.Guard._adopt(c_out, (self, self._parents), writable=True)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -1083,7 +1083,7 @@ class ScopeBase(Owner):
     def _scope(self) -> gpupool.Scope:
         """Opens a scope inside this one, which ends with it at the latest."""
         c_out = _calls.scope_scope(self)
-        return gpupool.Scope._adopt(c_out, (self,))
+        return gpupool.Scope._adopt(c_out, (self, self._parents))
 
     def _alloc(
         self,
@@ -1102,7 +1102,7 @@ class ScopeBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.scope_alloc(self, count, element_bytes, options)
-        return gpupool.Buffer._adopt(c_out, (self,))
+        return gpupool.Buffer._adopt(c_out, (self, self._parents))
 
     def end(self) -> None:
         """Closes the inner scopes and the temporaries, with any parts that those were split
@@ -1185,7 +1185,7 @@ class Module(Owner):
     def kernel(self, name: str) -> gpupool.Kernel:
         """Finds a function by name."""
         c_out = _calls.module_kernel(self, name)
-        return gpupool.Kernel._adopt(c_out, (self,))
+        return gpupool.Kernel._adopt(c_out, (self, self._parents))
 
     def __exit__(self, *exception: object) -> None:
         self.close()

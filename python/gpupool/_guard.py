@@ -7,6 +7,7 @@ from typing import Any
 import gpupool
 
 from . import _api, _dlpack, _exports
+from ._errors import InvalidHandleError
 from ._views import HostViews
 
 
@@ -73,14 +74,19 @@ class Guard(_api.GuardBase):
 
     def _source(self) -> gpupool.Buffer | gpupool.Partitioned:
         _ = self.ptr  # raises if the guard has ended
-        source = self._parents[0]
+        source = self._live_parents()[0]
         if not isinstance(source, gpupool.Buffer | gpupool.Partitioned):
             raise BufferError("a guard from Stream.guard is no one array: guard the buffer itself")
         return source
 
     def _stream(self) -> gpupool.Stream | None:
-        last = self._parents[-1]
-        return last if isinstance(last, gpupool.Stream) else None
+        second = self._live_parents()[1]
+        return second if isinstance(second, gpupool.Stream) else None
+
+    def _live_parents(self) -> tuple[object, ...]:
+        if parents := self._parents:  # read once, since another thread may be releasing
+            return parents
+        raise InvalidHandleError("the guard has been released")
 
     def _description(self) -> _dlpack.Description:
         source = self._source()

@@ -21,7 +21,7 @@ if TYPE_CHECKING or not _calls._library.native:
 
         _handle = 0
         _owned = False  # whether dropping this object ends the handle
-        _parents: tuple[object, ...] = ()
+        _parents: tuple[object, ...] = ()  # its parents, then the tuple that each of them had
         _views: HostViews | None = None  # revoked before the handle ends
         _writable = False  # whether views and arrays of its memory are
         _find_layout: Callable[[], Layout]
@@ -63,6 +63,17 @@ class Handle(Object):
         self._parents = parents
         self._writable = writable
         return self
+
+    @classmethod
+    def _find(cls, handle: int, origin: object) -> Self:
+        """Prefers the object that origin descends from, as only that keeps the handle open."""
+        pending = [origin, getattr(origin, "_parents", ())]
+        for ancestor in pending:
+            if type(ancestor) is tuple:
+                pending += ancestor
+            elif isinstance(ancestor, cls) and ancestor._handle == handle:
+                return ancestor
+        return cls._adopt(handle, owned=False)
 
     def __eq__(self, other: object) -> bool:
         return self._handle == other._handle if isinstance(other, Handle) else NotImplemented

@@ -25,7 +25,7 @@ class Stream(_api.StreamBase):
             raise TypeError(
                 "each use must be gpupool.read(buffer) or gpupool.write(buffer)"
             ) from None
-        guard._parents = (self, uses)
+        guard._parents += (uses,)
         guard._ptrs = tuple(ptrs)
         return guard
 

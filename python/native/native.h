@@ -131,6 +131,12 @@ extern void (*discard)(gpupool_handle);
 
 bool add_object_type(PyObject *module);
 PyObject *adopt(PyObject *class, gpupool_handle handle, int flags, PyObject *parents); // steals them
+PyObject *lineage(PyObject *const *parents, Py_ssize_t count);
+
+// A tuple of the parents, any of which may be null, and then the parents of each.
+#define LINEAGE(...) \
+  lineage((PyObject *[]){__VA_ARGS__}, sizeof((PyObject *[]){__VA_ARGS__}) / sizeof(PyObject *))
+
 bool revoke_views(PyObject *self);
 bool check_layout(PyObject *self, PyObject *memory, const Py_buffer *view, const char *name,
                   bool whole);
@@ -182,7 +188,6 @@ bool unpack(const Signature *signature, PyObject *const *given, Py_ssize_t count
             PyObject *keywords, PyObject **args);
 
 static inline bool is_set(PyObject *arg) { return arg && arg != Py_None; }
-static inline PyObject *or_none(PyObject *arg) { return arg ? arg : Py_None; }
 
 #define EXIT(name, destructor)                                                             \
   static PyObject *exit_##name(PyObject *self, PyObject *const *given, Py_ssize_t count) { \

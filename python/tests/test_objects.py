@@ -94,6 +94,57 @@ def test_ending_an_object_lets_go_of_its_parents(pool, stream):
     assert alive() is None
 
 
+CHILDREN = {
+    "part": (lambda pool: pool.alloc(8), lambda buf: buf.partition([range(4)])[0]),
+    "part of a sub-buffer": (
+        lambda pool: pool.arena(1024).alloc(8),
+        lambda buf: buf.partition([range(4)])[0],
+    ),
+    "part of a temporary": (
+        lambda pool: pool.scope(pool.new_stream()).alloc(8),
+        lambda buf: buf.partition([range(4)])[0],
+    ),
+    "part of a whole": (lambda pool: pool.alloc_partitioned(8, [range(8)]), lambda whole: whole[0]),
+    "sub-buffer": (lambda pool: pool.arena(1024), lambda arena: arena.alloc(8)),
+    "fence": (lambda pool: pool.new_stream(), lambda stream: stream.fence()),
+    "guard": (lambda pool: pool.alloc(8), lambda buf: buf.read_blocking()),
+    "owning guard": (lambda pool: pool.alloc(8), lambda buf: buf.into_read_blocking()),
+    "guard of none": (lambda pool: pool.new_stream(), lambda stream: stream.guard()),
+    "export": (lambda pool: pool.alloc(8).read_blocking(), lambda guard: guard.export_to_host()),
+    "pool from info": (lambda pool: pool.alloc(8), lambda buf: buf.info().pool),
+}
+
+
+@pytest.mark.parametrize("kind", CHILDREN)
+def test_a_child_keeps_what_its_closed_parent_kept(kind):
+    make_parent, make_child = CHILDREN[kind]
+    pool = gpupool.Pool("host")
+    alive = weakref.ref(pool)
+    with make_parent(pool) as parent:
+        del pool
+        child = make_child(parent)
+    del parent
+    assert alive() is not None
+    if kind.startswith("part") and kind != "part of a whole":
+        alive().trim()  # carries out whatever has been discarded
+        assert len(child.download()) == 4
+    del child
+    assert alive() is None
+
+
+def test_a_guard_keeps_what_its_closed_stream_kept(pool):
+    class Foreign:
+        pass
+
+    with pool.new_stream() as stream:
+        stream._parents += (Foreign(),)  # as wrap_stream does, which needs CUDA
+        alive = weakref.ref(stream._parents[-1])
+        guard = pool.alloc(8).read(stream)
+    assert alive() is not None
+    guard.release()
+    assert alive() is None
+
+
 def test_a_shape_is_checked_even_if_an_equal_one_was_good(pool):
     for good, bad in (2, 2.0), ((2, 3), (2, 3.0)):
         pool.alloc(good)
