@@ -154,9 +154,24 @@ func (f file) class(h *model.Handle) {
 			f.method(call)
 		}
 		if h.Destructor != nil {
-			f.Line("\ndef __exit__(self, *exception: object) -> None:\n    self.%s()", methodName(h.Destructor))
+			f.Line("\ndef __exit__(self, *exception: object) -> None:")
+			f.Indent(func() { f.exit(h.Destructor) })
 		}
 	})
+}
+
+// exit ends a with block. An exception's traceback often holds a view, which must not hide it.
+func (f file) exit(destructor *model.Func) {
+	if !revokes(destructor) {
+		f.Line("self.%s()", methodName(destructor))
+		return
+	}
+	f.Line(`try:
+    self.%s()
+except BufferError:
+    if not (self._views and exception and exception[0]):
+        raise
+    self._views.take_over(self)`, methodName(destructor))
 }
 
 func lifetime(h *model.Handle) string {

@@ -36,14 +36,20 @@ func (f file) method(call *model.Func) {
 		for _, size := range sizesOf(call) {
 			f.Line("if isinstance(%s, str):\n    %[1]s = parse_option(%[1]s, %[1]q)", size)
 		}
-		if revokes(call) {
-			f.Line("if self._views:\n    self._views.revoke()")
-		}
 		if checksLayout(call) {
 			f.Line(`self._layout.check(data, "data", offset is None)`)
 		}
 		f.gatherOptions(call)
-		f.body(call, args)
+		if !revokes(call) {
+			f.body(call, args)
+			return
+		}
+		f.Line("self._ending += 1\ntry:")
+		f.Indent(func() {
+			f.Line("if self._views:\n    self._views.revoke()")
+			f.body(call, args)
+		})
+		f.Line("finally:\n    self._ending -= 1")
 	})
 }
 
@@ -175,7 +181,7 @@ func (f file) body(call *model.Func, args []string) {
 	}
 	for _, v := range outputs {
 		locals = append(locals, "c_"+v.C)
-		raised = append(raised, output(call, v, own.parents))
+		raised = append(raised, output(call, v, len(own.parents) > 0))
 	}
 
 	switch {
@@ -190,11 +196,14 @@ func (f file) body(call *model.Func, args []string) {
 	for _, line := range ended {
 		f.Line("%s", line)
 	}
+	if len(own.parents) > 0 {
+		f.tuple("parents = ", lineage(call, own.parents))
+	}
 	f.returning(raised)
 }
 
 // output spells the public value of something that the low-level call returned.
-func output(call *model.Func, v *model.Value, parents []*model.Value) string {
+func output(call *model.Func, v *model.Value, hasParents bool) string {
 	if narrow(v.Type) != v.Type {
 		return each("item[0]", "c_"+v.C)
 	}
@@ -202,8 +211,8 @@ func output(call *model.Func, v *model.Value, parents []*model.Value) string {
 		return v.Type.Go + "._lift(c_" + v.C + ", self)"
 	}
 	adoption := ""
-	if len(parents) > 0 {
-		adoption = ", " + tuple(lineage(call, parents))
+	if hasParents {
+		adoption = ", parents"
 	}
 	if h := item(v.Type).Handle; h != nil && !owns(call, h) {
 		adoption += ", owned=False"

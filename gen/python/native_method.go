@@ -121,7 +121,7 @@ func (n native) method(f *model.Func) {
 			n.parameter(v, source)
 		}
 		if revokes(f) {
-			n.Line("if (!revoke_views(self)) return NULL;")
+			n.Line("REVOKE_VIEWS(self);")
 		}
 		if checksLayout(f) {
 			n.Line(`if (!check_layout(self, %s, &c_data, "data", !is_set(%s))) return NULL;`, source("data"), source("offset"))

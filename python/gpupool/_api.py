@@ -388,7 +388,8 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_arena(self, nbytes, options)
-        return gpupool.Arena._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Arena._adopt(c_out, parents)
 
     def alloc_raw(self, nbytes: int, stream: gpupool.Stream | None = None) -> int:
         """Returns a block that the stream's later work may use, aligned to 256 bytes. With no
@@ -460,7 +461,8 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_alloc(self, count, element_bytes, stream, options)
-        return gpupool.Buffer._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Buffer._adopt(c_out, parents)
 
     def _wrap(
         self,
@@ -484,7 +486,8 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_wrap(self, ptr, count, element_bytes, stream, options, release)
-        return gpupool.Buffer._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Buffer._adopt(c_out, parents)
 
     def _load_module(self, image: cv.Bytes) -> gpupool.Module:
         """Loads PTX or a cubin. If it does not compile, the error has the compiler's log.
@@ -492,14 +495,16 @@ class PoolBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.pool_load_module(self, image)
-        return gpupool.Module._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Module._adopt(c_out, parents)
 
     def on_pressure(self, handler: cv.Callable[[int], object]) -> gpupool.Subscription:
         """Registers a handler to call before an allocation fails for want of memory. Handlers
         are called oldest first, until the request fits.
         """
         c_out = _calls.pool_on_pressure(self, handler)
-        return gpupool.Subscription._adopt(c_out, (self, self._parents), owned=False)
+        parents = (self, self._parents)
+        return gpupool.Subscription._adopt(c_out, parents, owned=False)
 
     def _alloc_partitioned(
         self,
@@ -527,7 +532,8 @@ class PoolBase(Owner):
             stream,
             options,
         )
-        return gpupool.Partitioned._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Partitioned._adopt(c_out, parents)
 
     def info(self) -> DeviceInfo:
         """Describes the pool's device and settings."""
@@ -573,7 +579,8 @@ class PoolBase(Owner):
     def _scope(self, stream: gpupool.Stream) -> gpupool.Scope:
         """Opens a scope on the stream."""
         c_out = _calls.pool_scope(self, stream)
-        return gpupool.Scope._adopt(c_out, (self, stream, self._parents, stream._parents))
+        parents = (self, stream, self._parents, stream._parents)
+        return gpupool.Scope._adopt(c_out, parents)
 
     def stats(self) -> Stats:
         """Returns the pool's figures. It neither waits nor asks the driver how far streams are."""
@@ -593,7 +600,8 @@ class PoolBase(Owner):
     def new_stream(self) -> gpupool.Stream:
         """Creates a stream, which does not synchronize with the legacy one."""
         c_out = _calls.pool_new_stream(self)
-        return gpupool.Stream._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Stream._adopt(c_out, parents)
 
     def _wrap_stream(self, handle: int, lasting: bool = False) -> gpupool.Stream:
         """Lets the pool use a CUstream that the caller owns. Handles 0 and 1 are the legacy
@@ -604,7 +612,8 @@ class PoolBase(Owner):
         transaction on it is open, and may be destroyed at any other time.
         """
         c_out = _calls.pool_wrap_stream(self, handle, lasting)
-        return gpupool.Stream._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Stream._adopt(c_out, parents)
 
     def close(self) -> None:
         """Ends the pool and every handle that came from it, waits for the queued work, and frees
@@ -624,7 +633,8 @@ class PoolBase(Owner):
         """
         options = (mapped,)
         c_out = _calls.pool_stage(self, stream, options)
-        return gpupool.Transaction._adopt(c_out, (self, stream, self._parents, stream._parents))
+        parents = (self, stream, self._parents, stream._parents)
+        return gpupool.Transaction._adopt(c_out, parents)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -639,7 +649,8 @@ class StreamBase(Owner):
     def fence(self) -> gpupool.Fence:
         """Marks the stream's position now."""
         c_out = _calls.stream_fence(self)
-        return gpupool.Fence._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Fence._adopt(c_out, parents)
 
     def wait(self, fence: gpupool.Fence) -> None:
         """Makes the stream's later work wait for a fence, which may be of another device. In a
@@ -654,7 +665,8 @@ class StreamBase(Owner):
         written.
         """
         c_out, c_views = _calls.stream_guard(self, [Use._lower(item) for item in uses], len(uses))
-        return (gpupool.Guard._adopt(c_out, (self, self._parents)), [item[0] for item in c_views])
+        parents = (self, self._parents)
+        return (gpupool.Guard._adopt(c_out, parents), [item[0] for item in c_views])
 
     def stats(self) -> StreamStats:
         """Returns the stream's figures. Memory allocated in a capture is the graph's, and not
@@ -761,14 +773,16 @@ class BufferBase(Owner):
         write.
         """
         c_out = _calls.buffer_read(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents))
+        parents = (self, stream, self._parents, stream._parents)
+        return gpupool.Guard._adopt(c_out, parents)
 
     def write(self, stream: gpupool.Stream) -> gpupool.Guard:
         """Lets the stream read and write the buffer: what it queues until the release follows
         the last write and every read since.
         """
         c_out = _calls.buffer_write(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents), writable=True)
+        parents = (self, stream, self._parents, stream._parents)
+        return gpupool.Guard._adopt(c_out, parents, writable=True)
 
     def read_blocking(self) -> gpupool.Guard:
         """Waits for the last write, and then lets anyone read the buffer. The reading must be
@@ -777,7 +791,8 @@ class BufferBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.buffer_read_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Guard._adopt(c_out, parents)
 
     def write_blocking(self) -> gpupool.Guard:
         """Waits for the last write and every read since, and then lets anyone write the buffer.
@@ -786,13 +801,15 @@ class BufferBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.buffer_write_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self, self._parents), writable=True)
+        parents = (self, self._parents)
+        return gpupool.Guard._adopt(c_out, parents, writable=True)
 
     def into_read(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.read` of a buffer that has no guard, and that is freed on the release."""
         c_out = _calls.buffer_into_read(self, stream)
         self._owned = False
-        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents))
+        parents = (self, stream, self._parents, stream._parents)
+        return gpupool.Guard._adopt(c_out, parents)
 
     def into_read_blocking(self) -> gpupool.Guard:
         """`Buffer.read_blocking` of a buffer that has no guard, and that is freed on the
@@ -802,7 +819,8 @@ class BufferBase(Owner):
         """
         c_out = _calls.buffer_into_read_blocking(self)
         self._owned = False
-        return gpupool.Guard._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Guard._adopt(c_out, parents)
 
     def _partition(self, ranges: cv.Sequence[Range]) -> list[gpupool.Buffer]:
         """Splits the buffer into parts over sorted, disjoint ranges, which may be empty or leave
@@ -816,7 +834,8 @@ class BufferBase(Owner):
             len(ranges),
         )
         self._owned = False
-        return [gpupool.Buffer._adopt(item, (self, self._parents)) for item in c_parts]
+        parents = (self, self._parents)
+        return [gpupool.Buffer._adopt(item, parents) for item in c_parts]
 
     def shares_allocation(self, other: gpupool.Buffer) -> bool:
         """Reports whether two buffers are parts of one allocation."""
@@ -860,12 +879,14 @@ class GuardBase(Owner):
         follows all work in the context, by a context-wide event.
         """
         c_out = _calls.guard_export(self, 0 if consumer is None else consumer)
-        return gpupool.Export._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Export._adopt(c_out, parents)
 
     def export_to_host(self) -> gpupool.Export:
         """Extends a blocking guard to an array that only the host uses."""
         c_out = _calls.guard_export_to_host(self)
-        return gpupool.Export._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Export._adopt(c_out, parents)
 
     @property
     def ptr(self) -> int:
@@ -888,30 +909,47 @@ class GuardBase(Owner):
 
     def release(self) -> None:
         """Ends the guard. Later guards follow the work that its stream has been given by now."""
-        if self._views:
-            self._views.revoke()
-        _calls.guard_release(self)
-        self._owned, self._parents = False, ()
+        self._ending += 1
+        try:
+            if self._views:
+                self._views.revoke()
+            _calls.guard_release(self)
+            self._owned, self._parents = False, ()
+        finally:
+            self._ending -= 1
 
     def release_at(self, fence: gpupool.Fence) -> None:
         """Ends the guard with a fence that covers the work done under it, and records none. Many
         guards may share one fence, and a blocking guard may so end before the work that it
         started.
         """
-        if self._views:
-            self._views.revoke()
-        _calls.guard_release_at(self, fence)
-        self._owned, self._parents = False, ()
+        self._ending += 1
+        try:
+            if self._views:
+                self._views.revoke()
+            _calls.guard_release_at(self, fence)
+            self._owned, self._parents = False, ()
+        finally:
+            self._ending -= 1
 
     def release_synchronized(self) -> None:
         """Ends a guard whose work is known to be over, and records nothing."""
-        if self._views:
-            self._views.revoke()
-        _calls.guard_release_synchronized(self)
-        self._owned, self._parents = False, ()
+        self._ending += 1
+        try:
+            if self._views:
+                self._views.revoke()
+            _calls.guard_release_synchronized(self)
+            self._owned, self._parents = False, ()
+        finally:
+            self._ending -= 1
 
     def __exit__(self, *exception: object) -> None:
-        self.release()
+        try:
+            self.release()
+        except BufferError:
+            if not (self._views and exception and exception[0]):
+                raise
+            self._views.take_over(self)
 
 
 class ArenaBase(Owner):
@@ -936,12 +974,14 @@ class ArenaBase(Owner):
             element_bytes,
             0 if access is None else _ACCESS.number(access, "access"),
         )
-        return gpupool.Buffer._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Buffer._adopt(c_out, parents)
 
     def get(self, id: int) -> gpupool.Buffer:
         """Returns the buffer with an id, which `Buffer.info` tells."""
         c_out = _calls.arena_get(self, id)
-        return gpupool.Buffer._adopt(c_out, (self, self._parents), owned=False)
+        parents = (self, self._parents)
+        return gpupool.Buffer._adopt(c_out, parents, owned=False)
 
     def free(self, id: int) -> None:
         """Closes the buffer with an id, or all the parts that it was split into."""
@@ -1002,17 +1042,20 @@ class PartitionedBase(Owner):
     def part(self, index: int) -> gpupool.Buffer:
         """Returns one of the parts."""
         c_out = _calls.partitioned_part(self, index)
-        return gpupool.Buffer._adopt(c_out, (self, self._parents), owned=False)
+        parents = (self, self._parents)
+        return gpupool.Buffer._adopt(c_out, parents, owned=False)
 
     def read(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.read` of the whole, which the parts must cover."""
         c_out = _calls.partitioned_read(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents))
+        parents = (self, stream, self._parents, stream._parents)
+        return gpupool.Guard._adopt(c_out, parents)
 
     def write(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.write` of the whole, which the parts must cover."""
         c_out = _calls.partitioned_write(self, stream)
-        return gpupool.Guard._adopt(c_out, (self, stream, self._parents, stream._parents), writable=True)
+        parents = (self, stream, self._parents, stream._parents)
+        return gpupool.Guard._adopt(c_out, parents, writable=True)
 
     def read_blocking(self) -> gpupool.Guard:
         """`Buffer.read_blocking` of the whole, which the parts must cover.
@@ -1020,7 +1063,8 @@ class PartitionedBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.partitioned_read_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Guard._adopt(c_out, parents)
 
     def write_blocking(self) -> gpupool.Guard:
         """`Buffer.write_blocking` of the whole, which the parts must cover.
@@ -1028,7 +1072,8 @@ class PartitionedBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.partitioned_write_blocking(self)
-        return gpupool.Guard._adopt(c_out, (self, self._parents), writable=True)
+        parents = (self, self._parents)
+        return gpupool.Guard._adopt(c_out, parents, writable=True)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -1083,7 +1128,8 @@ class ScopeBase(Owner):
     def _scope(self) -> gpupool.Scope:
         """Opens a scope inside this one, which ends with it at the latest."""
         c_out = _calls.scope_scope(self)
-        return gpupool.Scope._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Scope._adopt(c_out, parents)
 
     def _alloc(
         self,
@@ -1102,7 +1148,8 @@ class ScopeBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.scope_alloc(self, count, element_bytes, options)
-        return gpupool.Buffer._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Buffer._adopt(c_out, parents)
 
     def end(self) -> None:
         """Closes the inner scopes and the temporaries, with any parts that those were split
@@ -1144,13 +1191,22 @@ class TransactionBase(Owner):
         """Gives the memory back, for reuse after the work that the stream has been given by now.
         It does not flush.
         """
-        if self._views:
-            self._views.revoke()
-        _calls.transaction_end(self)
-        self._owned, self._parents = False, ()
+        self._ending += 1
+        try:
+            if self._views:
+                self._views.revoke()
+            _calls.transaction_end(self)
+            self._owned, self._parents = False, ()
+        finally:
+            self._ending -= 1
 
     def __exit__(self, *exception: object) -> None:
-        self.end()
+        try:
+            self.end()
+        except BufferError:
+            if not (self._views and exception and exception[0]):
+                raise
+            self._views.take_over(self)
 
 
 class Export(Owner):
@@ -1185,7 +1241,8 @@ class Module(Owner):
     def kernel(self, name: str) -> gpupool.Kernel:
         """Finds a function by name."""
         c_out = _calls.module_kernel(self, name)
-        return gpupool.Kernel._adopt(c_out, (self, self._parents))
+        parents = (self, self._parents)
+        return gpupool.Kernel._adopt(c_out, parents)
 
     def __exit__(self, *exception: object) -> None:
         self.close()

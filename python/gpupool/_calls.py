@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="f2fcd79f624d59b8", calls=globals())
+_library = Library(abi_version=1, fingerprint="939c54739b815a78", calls=globals())
 
 
 class ArenaOptions(ct.Structure):

@@ -8,7 +8,7 @@ import gpupool
 
 from . import _api, _dlpack, _exports
 from ._errors import InvalidHandleError
-from ._views import HostViews
+from ._views import open_view
 
 
 def read(buffer: gpupool.Buffer) -> _api.Use:
@@ -41,9 +41,8 @@ class Guard(_api.GuardBase):
         It is read-only under a read. Releasing the guard invalidates it, and raises BufferError
         while a NumPy array or a slice made from it exists.
         """
-        address, layout = self.host_ptr, self._source()._layout
-        self._views = self._views or HostViews("release a guard")
-        return self._views.open(self, address, layout, self._writable)
+        layout = self._source()._layout
+        return open_view(self, "release a guard", layout, self._writable, lambda: self.host_ptr)
 
     def __dlpack__(
         self,

@@ -23,6 +23,7 @@ if TYPE_CHECKING or not _calls._library.native:
         _owned = False  # whether dropping this object ends the handle
         _parents: tuple[object, ...] = ()  # its parents, then the tuple that each of them had
         _views: HostViews | None = None  # revoked before the handle ends
+        _ending = 0  # the calls under way that revoke the views: see _views.py
         _writable = False  # whether views and arrays of its memory are
         _find_layout: Callable[[], Layout]
 

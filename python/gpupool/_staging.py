@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from . import _api
 from ._layout import Shape, layout_of
-from ._views import HostViews
+from ._views import open_view
 
 
 class StagedBytes(NamedTuple):
@@ -23,7 +23,13 @@ class Transaction(_api.TransactionBase):
         Ending the transaction invalidates the host view, and raises BufferError while a NumPy array
         or a slice made from it exists.
         """
-        layout = layout_of(shape, dtype)
-        staged = self._alloc(layout.nbytes, align)
-        self._views = self._views or HostViews("end a transaction")
-        return StagedBytes(self._views.open(self, staged.host, layout, True), staged.device)
+        layout, device = layout_of(shape, dtype), 0
+
+        def claim() -> int:
+            nonlocal device
+            staged = self._alloc(layout.nbytes, align)
+            device = staged.device
+            return staged.host
+
+        host = open_view(self, "end a transaction", layout, True, claim)
+        return StagedBytes(host, device)

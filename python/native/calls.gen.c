@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "f2fcd79f624d59b8";
+const char fingerprint[] = "939c54739b815a78";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -1933,7 +1933,7 @@ METHOD(guard_host_ptr) {
 METHOD(guard_release) {
   UNPACK("release", 0);
   gpupool_guard c_guard = handle_of(self);
-  if (!revoke_views(self)) return NULL;
+  REVOKE_VIEWS(self);
   CHECK(fn_guard_release(c_guard));
   end_object(self);
   return Py_NewRef(Py_None);
@@ -1944,7 +1944,7 @@ METHOD(guard_release_at) {
   gpupool_guard c_guard = handle_of(self);
   gpupool_fence c_fence;
   if (!to_handle(args[0], "fence", &c_fence)) return NULL;
-  if (!revoke_views(self)) return NULL;
+  REVOKE_VIEWS(self);
   CHECK(fn_guard_release_at(c_guard, c_fence));
   end_object(self);
   return Py_NewRef(Py_None);
@@ -1953,7 +1953,7 @@ METHOD(guard_release_at) {
 METHOD(guard_release_synchronized) {
   UNPACK("release_synchronized", 0);
   gpupool_guard c_guard = handle_of(self);
-  if (!revoke_views(self)) return NULL;
+  REVOKE_VIEWS(self);
   CHECK(fn_guard_release_synchronized(c_guard));
   end_object(self);
   return Py_NewRef(Py_None);
@@ -2159,7 +2159,7 @@ METHOD(transaction_flush) {
 METHOD(transaction_end) {
   UNPACK("end", 0);
   gpupool_transaction c_transaction = handle_of(self);
-  if (!revoke_views(self)) return NULL;
+  REVOKE_VIEWS(self);
   CHECK(fn_transaction_end(c_transaction));
   end_object(self);
   return Py_NewRef(Py_None);

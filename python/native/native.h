@@ -121,6 +121,7 @@ typedef struct {
   PyObject_HEAD
   gpupool_handle handle;
   PyObject *parents, *views, *layout; // each may be null
+  int ending;
   char owned, writable;
 } Object;
 
@@ -143,6 +144,14 @@ bool check_layout(PyObject *self, PyObject *memory, const Py_buffer *view, const
 void end_object(PyObject *self);
 
 static inline gpupool_handle handle_of(PyObject *self) { return ((Object *)self)->handle; }
+
+static inline void stop_ending(Object **object) { (*object)->ending--; }
+
+// Revokes the views, and keeps other threads from opening any until the method returns.
+#define REVOKE_VIEWS(self)                                                \
+  __attribute__((cleanup(stop_ending))) Object *ending = (Object *)self; \
+  ending->ending++;                                                       \
+  if (is_set(ending->views) && !revoke_views(self)) return NULL
 
 // ---- Methods ----
 
@@ -192,12 +201,12 @@ static inline bool is_set(PyObject *arg) { return arg && arg != Py_None; }
 #define EXIT(name, destructor)                                                             \
   static PyObject *exit_##name(PyObject *self, PyObject *const *given, Py_ssize_t count) { \
     static PyObject *interned;                                                             \
-    return exit_by(self, destructor, &interned);                                           \
+    return exit_by(self, destructor, &interned, count && given[0] != Py_None);             \
   }
 
 #define EXIT_ENTRY(owner, name) \
   {{"__exit__", (PyCFunction)(void (*)(void))exit_##name, METH_FASTCALL}, owner, NULL}
 
-PyObject *exit_by(PyObject *self, const char *destructor, PyObject **interned);
+PyObject *exit_by(PyObject *self, const char *destructor, PyObject **interned, bool raising);
 
 #endif

@@ -37,9 +37,7 @@ PyObject *lineage(PyObject *const *parents, Py_ssize_t count) {
 }
 
 bool revoke_views(PyObject *self) {
-  PyObject *views = ((Object *)self)->views;
-  if (!is_set(views)) return true;
-  PyObject *result = PyObject_CallMethod(views, "revoke", NULL);
+  PyObject *result = PyObject_CallMethod(((Object *)self)->views, "revoke", NULL);
   Py_XDECREF(result);
   return result != NULL;
 }
@@ -174,9 +172,14 @@ bool unpack(const Signature *signature, PyObject *const *given, Py_ssize_t count
 }
 
 // The destructor is looked up by name, since a subclass may have its own.
-PyObject *exit_by(PyObject *self, const char *destructor, PyObject **interned) {
+PyObject *exit_by(PyObject *self, const char *destructor, PyObject **interned, bool raising) {
   if (!intern(destructor, interned)) return NULL;
   PyObject *result = PyObject_CallMethodObjArgs(self, *interned, NULL);
+  PyObject *views = ((Object *)self)->views;
+  if (!result && raising && is_set(views) && PyErr_ExceptionMatches(PyExc_BufferError)) {
+    PyErr_Clear(); // it would hide the block's own exception
+    result = PyObject_CallMethod(views, "take_over", "(O)", self);
+  }
   if (!result) return NULL;
   Py_DECREF(result);
   return Py_NewRef(Py_None);
@@ -189,6 +192,7 @@ static PyObject *enter(PyObject *self, PyObject *unused) { return Py_NewRef(self
 bool add_object_type(PyObject *module) {
   static PyMemberDef members[] = {
       {"_handle", T_ULONG, offsetof(Object, handle)},
+      {"_ending", T_INT, offsetof(Object, ending)},
       {"_owned", T_BOOL, offsetof(Object, owned)},
       {"_writable", T_BOOL, offsetof(Object, writable)},
       {"_views", T_OBJECT, offsetof(Object, views)},
