@@ -206,13 +206,41 @@ func (f file) ctypesCall(call *model.Func) {
 			method = "call_void"
 		}
 		invoke := func() { f.List("_library."+method+"(", args, ",", ")") }
-		if len(borrows) == 0 {
-			invoke()
-		} else {
-			f.List("with (", borrows, ",", "):")
-			f.Indent(invoke)
+		f.undoing(ctypesUndo(call), func() {
+			if len(borrows) == 0 {
+				invoke()
+			} else {
+				f.List("with (", borrows, ",", "):")
+				f.Indent(invoke)
+			}
+			f.returning(emit.Map(call.Outputs(), ctypesOutput))
+		})
+	})
+}
+
+// undoing writes body, and undo for any exception in it. A signal handler, such as Ctrl-C's, can raise
+// as any call begins or returns, and does so as a C call returns that the signal came during.
+func (f file) undoing(undo []string, body func()) {
+	if len(undo) == 0 {
+		body()
+		return
+	}
+	f.Line("try:")
+	f.Indent(body)
+	f.Line("except BaseException:")
+	f.Indent(func() { f.Line("%s\nraise", strings.Join(undo, "\n")) })
+}
+
+// ctypesUndo gives back what the call has made. After a failure its outputs are all zero.
+func ctypesUndo(call *model.Func) []string {
+	if free := frees[call.C]; free != "" {
+		return []string{fmt.Sprintf("_library.free(%q, c_%s, c_%s, c_stream)", free, call.Receiver.C, call.Outputs()[0].C)}
+	}
+	return emit.Map(ownedOutputs(call), func(v *model.Value) string {
+		if v.Type.Kind == model.Slice {
+			return "_library.discard(*c_" + v.C + ")"
 		}
-		f.returning(emit.Map(call.Outputs(), ctypesOutput))
+		return "_library.discard(c_" + v.C + ".value)"
 	})
 }
 

@@ -196,10 +196,18 @@ func (f file) body(call *model.Func, args []string) {
 	for _, line := range ended {
 		f.Line("%s", line)
 	}
-	if len(own.parents) > 0 {
-		f.tuple("parents = ", lineage(call, own.parents))
-	}
-	f.returning(raised)
+	undo := emit.Map(ownedOutputs(call), func(v *model.Value) string {
+		if v.Type.Kind == model.Slice {
+			return "_calls._library.discard(*c_" + v.C + ")"
+		}
+		return "_calls._library.discard(c_" + v.C + ")"
+	})
+	f.undoing(undo, func() {
+		if len(own.parents) > 0 {
+			f.tuple("parents = ", lineage(call, own.parents))
+		}
+		f.returning(raised)
+	})
 }
 
 // output spells the public value of something that the low-level call returned.

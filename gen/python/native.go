@@ -17,6 +17,10 @@ func nativeFile(api *model.API, fingerprint string) emit.File {
 	for _, c := range api.Callbacks {
 		n.trampoline(c)
 	}
+	n.Line("")
+	for _, f := range api.Calls() {
+		n.Line("FUNCTION(%s);", callName(f))
+	}
 	for _, f := range api.Calls() {
 		n.call(f)
 	}
@@ -85,6 +89,7 @@ func (n native) call(f *model.Func) {
 			n.argument(v, fmt.Sprintf("args[%d], %q", i, argName(f, v)))
 		}
 		n.invoke(f)
+		n.unlessInterrupted(f, ownedOutputs(f))
 		n.returning(emit.Map(f.Outputs(), func(v *model.Value) string { return lift(v.Type, "c_"+v.C) }))
 	})
 	n.Line("}")
@@ -113,6 +118,28 @@ func (n native) invoke(f *model.Func) {
 		}
 	}
 	n.List(macro+"(fn_"+callName(f)+"(", emit.Map(f.CParams, nativeArgument), "", "));")
+}
+
+// unlessInterrupted gives back raw addresses, and the handles that are to be returned as mere numbers,
+// if a signal handler raises. Left to the interpreter, it would do so before anyone has them.
+func (n native) unlessInterrupted(f *model.Func, handles []*model.Value) {
+	undo := emit.Map(handles, func(v *model.Value) string {
+		if v.Type.Kind == model.Slice {
+			return "discard_all(&c_" + v.C + ")"
+		}
+		return "discard(c_" + v.C + ")"
+	})
+	if free := frees[f.C]; free != "" {
+		out := f.Outputs()[0]
+		ptrs := "c_" + out.C
+		if out.Type.Kind == model.Slice {
+			ptrs += ".buf, " + ptrs + ".len"
+		}
+		undo = append(undo, fmt.Sprintf("fn_%s(c_%s, %s, c_stream)", strings.TrimPrefix(free, model.Prefix), f.Receiver.C, ptrs))
+	}
+	if len(undo) > 0 {
+		n.Line("UNDO_IF_INTERRUPTED(%s);", strings.Join(undo, "; "))
+	}
 }
 
 func (n native) returning(outputs []string) {

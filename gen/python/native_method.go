@@ -127,6 +127,7 @@ func (n native) method(f *model.Func) {
 			n.Line(`if (!check_layout(self, %s, &c_data, "data", !is_set(%s))) return NULL;`, source("data"), source("offset"))
 		}
 		n.invoke(f)
+		n.unlessInterrupted(f, nil)
 
 		own := ownershipOf(f)
 		parents := emit.Map(own.parents, func(v *model.Value) string {

@@ -1,6 +1,10 @@
 package python
 
-import "github.com/gpupool/gpupool/gen/model"
+import (
+	"slices"
+
+	"github.com/gpupool/gpupool/gen/model"
+)
 
 // ownership is what a successful call does to its arguments, by name, with self for the receiver.
 type ownership struct {
@@ -38,4 +42,12 @@ func inputName(call *model.Func, v *model.Value) string {
 // owns reports whether dropping the object for a handle that the call returns ends the handle.
 func owns(call *model.Func, h *model.Handle) bool {
 	return !call.Borrowed && !h.HoldsCallback && h.Destructor != nil
+}
+
+// ownedOutputs returns the handles, and lists of them, that leak unless an object adopts them.
+func ownedOutputs(call *model.Func) []*model.Value {
+	return slices.DeleteFunc(call.Outputs(), func(v *model.Value) bool {
+		h := item(v.Type).Handle
+		return h == nil || !owns(call, h)
+	})
 }

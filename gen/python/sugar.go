@@ -39,6 +39,13 @@ func sizesOf(f *model.Func) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(sizes[f.C], name) })
 }
 
+// frees gives, for each call that returns raw addresses, the call that frees them.
+var frees = map[string]string{
+	"gpupool_pool_alloc_raw":         "gpupool_pool_free_raw",
+	"gpupool_pool_alloc_raw_aligned": "gpupool_pool_free_raw",
+	"gpupool_pool_alloc_raw_batch":   "gpupool_pool_free_raw_batch",
+}
+
 // isPath reports whether the parameter names a file, and so may be any os.PathLike.
 func isPath(v *model.Value) bool { return v.Name == "path" && v.Type.Kind == model.String }
 

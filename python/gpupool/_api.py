@@ -388,8 +388,12 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_arena(self, nbytes, options)
-        parents = (self, self._parents)
-        return gpupool.Arena._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Arena._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def alloc_raw(self, nbytes: int, stream: gpupool.Stream | None = None) -> int:
         """Returns a block that the stream's later work may use, aligned to 256 bytes. With no
@@ -461,8 +465,12 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_alloc(self, count, element_bytes, stream, options)
-        parents = (self, self._parents)
-        return gpupool.Buffer._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Buffer._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def _wrap(
         self,
@@ -486,8 +494,12 @@ class PoolBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.pool_wrap(self, ptr, count, element_bytes, stream, options, release)
-        parents = (self, self._parents)
-        return gpupool.Buffer._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Buffer._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def _load_module(self, image: cv.Bytes) -> gpupool.Module:
         """Loads PTX or a cubin. If it does not compile, the error has the compiler's log.
@@ -495,8 +507,12 @@ class PoolBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.pool_load_module(self, image)
-        parents = (self, self._parents)
-        return gpupool.Module._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Module._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def on_pressure(self, handler: cv.Callable[[int], object]) -> gpupool.Subscription:
         """Registers a handler to call before an allocation fails for want of memory. Handlers
@@ -532,8 +548,12 @@ class PoolBase(Owner):
             stream,
             options,
         )
-        parents = (self, self._parents)
-        return gpupool.Partitioned._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Partitioned._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def info(self) -> DeviceInfo:
         """Describes the pool's device and settings."""
@@ -579,8 +599,12 @@ class PoolBase(Owner):
     def _scope(self, stream: gpupool.Stream) -> gpupool.Scope:
         """Opens a scope on the stream."""
         c_out = _calls.pool_scope(self, stream)
-        parents = (self, stream, self._parents, stream._parents)
-        return gpupool.Scope._adopt(c_out, parents)
+        try:
+            parents = (self, stream, self._parents, stream._parents)
+            return gpupool.Scope._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def stats(self) -> Stats:
         """Returns the pool's figures. It neither waits nor asks the driver how far streams are."""
@@ -600,8 +624,12 @@ class PoolBase(Owner):
     def new_stream(self) -> gpupool.Stream:
         """Creates a stream, which does not synchronize with the legacy one."""
         c_out = _calls.pool_new_stream(self)
-        parents = (self, self._parents)
-        return gpupool.Stream._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Stream._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def _wrap_stream(self, handle: int, lasting: bool = False) -> gpupool.Stream:
         """Lets the pool use a CUstream that the caller owns. Handles 0 and 1 are the legacy
@@ -612,8 +640,12 @@ class PoolBase(Owner):
         transaction on it is open, and may be destroyed at any other time.
         """
         c_out = _calls.pool_wrap_stream(self, handle, lasting)
-        parents = (self, self._parents)
-        return gpupool.Stream._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Stream._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def close(self) -> None:
         """Ends the pool and every handle that came from it, waits for the queued work, and frees
@@ -633,8 +665,12 @@ class PoolBase(Owner):
         """
         options = (mapped,)
         c_out = _calls.pool_stage(self, stream, options)
-        parents = (self, stream, self._parents, stream._parents)
-        return gpupool.Transaction._adopt(c_out, parents)
+        try:
+            parents = (self, stream, self._parents, stream._parents)
+            return gpupool.Transaction._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -649,8 +685,12 @@ class StreamBase(Owner):
     def fence(self) -> gpupool.Fence:
         """Marks the stream's position now."""
         c_out = _calls.stream_fence(self)
-        parents = (self, self._parents)
-        return gpupool.Fence._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Fence._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def wait(self, fence: gpupool.Fence) -> None:
         """Makes the stream's later work wait for a fence, which may be of another device. In a
@@ -665,8 +705,12 @@ class StreamBase(Owner):
         written.
         """
         c_out, c_views = _calls.stream_guard(self, [Use._lower(item) for item in uses], len(uses))
-        parents = (self, self._parents)
-        return (gpupool.Guard._adopt(c_out, parents), [item[0] for item in c_views])
+        try:
+            parents = (self, self._parents)
+            return (gpupool.Guard._adopt(c_out, parents), [item[0] for item in c_views])
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def stats(self) -> StreamStats:
         """Returns the stream's figures. Memory allocated in a capture is the graph's, and not
@@ -773,16 +817,24 @@ class BufferBase(Owner):
         write.
         """
         c_out = _calls.buffer_read(self, stream)
-        parents = (self, stream, self._parents, stream._parents)
-        return gpupool.Guard._adopt(c_out, parents)
+        try:
+            parents = (self, stream, self._parents, stream._parents)
+            return gpupool.Guard._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def write(self, stream: gpupool.Stream) -> gpupool.Guard:
         """Lets the stream read and write the buffer: what it queues until the release follows
         the last write and every read since.
         """
         c_out = _calls.buffer_write(self, stream)
-        parents = (self, stream, self._parents, stream._parents)
-        return gpupool.Guard._adopt(c_out, parents, writable=True)
+        try:
+            parents = (self, stream, self._parents, stream._parents)
+            return gpupool.Guard._adopt(c_out, parents, writable=True)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def read_blocking(self) -> gpupool.Guard:
         """Waits for the last write, and then lets anyone read the buffer. The reading must be
@@ -791,8 +843,12 @@ class BufferBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.buffer_read_blocking(self)
-        parents = (self, self._parents)
-        return gpupool.Guard._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Guard._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def write_blocking(self) -> gpupool.Guard:
         """Waits for the last write and every read since, and then lets anyone write the buffer.
@@ -801,15 +857,23 @@ class BufferBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.buffer_write_blocking(self)
-        parents = (self, self._parents)
-        return gpupool.Guard._adopt(c_out, parents, writable=True)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Guard._adopt(c_out, parents, writable=True)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def into_read(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.read` of a buffer that has no guard, and that is freed on the release."""
         c_out = _calls.buffer_into_read(self, stream)
         self._owned = False
-        parents = (self, stream, self._parents, stream._parents)
-        return gpupool.Guard._adopt(c_out, parents)
+        try:
+            parents = (self, stream, self._parents, stream._parents)
+            return gpupool.Guard._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def into_read_blocking(self) -> gpupool.Guard:
         """`Buffer.read_blocking` of a buffer that has no guard, and that is freed on the
@@ -819,8 +883,12 @@ class BufferBase(Owner):
         """
         c_out = _calls.buffer_into_read_blocking(self)
         self._owned = False
-        parents = (self, self._parents)
-        return gpupool.Guard._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Guard._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def _partition(self, ranges: cv.Sequence[Range]) -> list[gpupool.Buffer]:
         """Splits the buffer into parts over sorted, disjoint ranges, which may be empty or leave
@@ -834,8 +902,12 @@ class BufferBase(Owner):
             len(ranges),
         )
         self._owned = False
-        parents = (self, self._parents)
-        return [gpupool.Buffer._adopt(item, parents) for item in c_parts]
+        try:
+            parents = (self, self._parents)
+            return [gpupool.Buffer._adopt(item, parents) for item in c_parts]
+        except BaseException:
+            _calls._library.discard(*c_parts)
+            raise
 
     def shares_allocation(self, other: gpupool.Buffer) -> bool:
         """Reports whether two buffers are parts of one allocation."""
@@ -879,14 +951,22 @@ class GuardBase(Owner):
         follows all work in the context, by a context-wide event.
         """
         c_out = _calls.guard_export(self, 0 if consumer is None else consumer)
-        parents = (self, self._parents)
-        return gpupool.Export._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Export._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def export_to_host(self) -> gpupool.Export:
         """Extends a blocking guard to an array that only the host uses."""
         c_out = _calls.guard_export_to_host(self)
-        parents = (self, self._parents)
-        return gpupool.Export._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Export._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     @property
     def ptr(self) -> int:
@@ -974,8 +1054,12 @@ class ArenaBase(Owner):
             element_bytes,
             0 if access is None else _ACCESS.number(access, "access"),
         )
-        parents = (self, self._parents)
-        return gpupool.Buffer._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Buffer._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def get(self, id: int) -> gpupool.Buffer:
         """Returns the buffer with an id, which `Buffer.info` tells."""
@@ -1048,14 +1132,22 @@ class PartitionedBase(Owner):
     def read(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.read` of the whole, which the parts must cover."""
         c_out = _calls.partitioned_read(self, stream)
-        parents = (self, stream, self._parents, stream._parents)
-        return gpupool.Guard._adopt(c_out, parents)
+        try:
+            parents = (self, stream, self._parents, stream._parents)
+            return gpupool.Guard._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def write(self, stream: gpupool.Stream) -> gpupool.Guard:
         """`Buffer.write` of the whole, which the parts must cover."""
         c_out = _calls.partitioned_write(self, stream)
-        parents = (self, stream, self._parents, stream._parents)
-        return gpupool.Guard._adopt(c_out, parents, writable=True)
+        try:
+            parents = (self, stream, self._parents, stream._parents)
+            return gpupool.Guard._adopt(c_out, parents, writable=True)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def read_blocking(self) -> gpupool.Guard:
         """`Buffer.read_blocking` of the whole, which the parts must cover.
@@ -1063,8 +1155,12 @@ class PartitionedBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.partitioned_read_blocking(self)
-        parents = (self, self._parents)
-        return gpupool.Guard._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Guard._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def write_blocking(self) -> gpupool.Guard:
         """`Buffer.write_blocking` of the whole, which the parts must cover.
@@ -1072,8 +1168,12 @@ class PartitionedBase(Owner):
         May block, without holding the GIL.
         """
         c_out = _calls.partitioned_write_blocking(self)
-        parents = (self, self._parents)
-        return gpupool.Guard._adopt(c_out, parents, writable=True)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Guard._adopt(c_out, parents, writable=True)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -1128,8 +1228,12 @@ class ScopeBase(Owner):
     def _scope(self) -> gpupool.Scope:
         """Opens a scope inside this one, which ends with it at the latest."""
         c_out = _calls.scope_scope(self)
-        parents = (self, self._parents)
-        return gpupool.Scope._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Scope._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def _alloc(
         self,
@@ -1148,8 +1252,12 @@ class ScopeBase(Owner):
             "" if label is None else label,
         )
         c_out = _calls.scope_alloc(self, count, element_bytes, options)
-        parents = (self, self._parents)
-        return gpupool.Buffer._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Buffer._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def end(self) -> None:
         """Closes the inner scopes and the temporaries, with any parts that those were split
@@ -1241,8 +1349,12 @@ class Module(Owner):
     def kernel(self, name: str) -> gpupool.Kernel:
         """Finds a function by name."""
         c_out = _calls.module_kernel(self, name)
-        parents = (self, self._parents)
-        return gpupool.Kernel._adopt(c_out, parents)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Kernel._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="939c54739b815a78", calls=globals())
+_library = Library(abi_version=1, fingerprint="57d8ecf591f409a4", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -287,8 +287,12 @@ def open(device: str, options: cv.Fields) -> int:
     c_device = cv.to_string(device, "device")
     c_options = _to_pool_options(options, "options")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_open", c_device, ct.byref(c_options), ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_open", c_device, ct.byref(c_options), ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def default_pool(device: str) -> int:
@@ -310,14 +314,18 @@ def pool_arena(pool: cv.HasHandle | None, nbytes: int, options: cv.Fields) -> in
     c_bytes = cv.to_int64(nbytes, "nbytes")
     c_options = _to_arena_options(options, "options")
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_pool_arena",
-        c_pool,
-        c_bytes,
-        ct.byref(c_options),
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_pool_arena",
+            c_pool,
+            c_bytes,
+            ct.byref(c_options),
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def pool_alloc_raw(pool: cv.HasHandle | None, nbytes: int, stream: cv.HasHandle | None) -> int:
@@ -325,8 +333,18 @@ def pool_alloc_raw(pool: cv.HasHandle | None, nbytes: int, stream: cv.HasHandle 
     c_bytes = cv.to_int64(nbytes, "nbytes")
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_pool_alloc_raw", c_pool, c_bytes, c_stream, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_pool_alloc_raw",
+            c_pool,
+            c_bytes,
+            c_stream,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.free("gpupool_pool_free_raw", c_pool, c_out, c_stream)
+        raise
 
 
 def pool_alloc_raw_aligned(
@@ -340,15 +358,19 @@ def pool_alloc_raw_aligned(
     c_align = cv.to_int64(align, "align")
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_pool_alloc_raw_aligned",
-        c_pool,
-        c_bytes,
-        c_align,
-        c_stream,
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_pool_alloc_raw_aligned",
+            c_pool,
+            c_bytes,
+            c_align,
+            c_stream,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.free("gpupool_pool_free_raw", c_pool, c_out, c_stream)
+        raise
 
 
 def pool_alloc_raw_batch(
@@ -361,14 +383,18 @@ def pool_alloc_raw_batch(
     c_sizes = cv.to_array(sizes, "sizes", ct.c_int64, cv.to_int64)
     c_stream = cv.to_handle(stream, "stream")
     c_ptrs = (ct.c_uint64 * cv.to_length(ptrs, "ptrs"))()
-    _library.call_or_collect(
-        "gpupool_pool_alloc_raw_batch",
-        c_pool,
-        c_sizes, ct.c_size_t(len(c_sizes)),
-        c_stream,
-        c_ptrs, ct.c_size_t(len(c_ptrs)),
-    )
-    return list(c_ptrs)
+    try:
+        _library.call_or_collect(
+            "gpupool_pool_alloc_raw_batch",
+            c_pool,
+            c_sizes, ct.c_size_t(len(c_sizes)),
+            c_stream,
+            c_ptrs, ct.c_size_t(len(c_ptrs)),
+        )
+        return list(c_ptrs)
+    except BaseException:
+        _library.free("gpupool_pool_free_raw_batch", c_pool, c_ptrs, c_stream)
+        raise
 
 
 def pool_free_raw(pool: cv.HasHandle | None, ptr: int, stream: cv.HasHandle | None) -> None:
@@ -409,16 +435,20 @@ def pool_alloc(
     c_stream = cv.to_handle(stream, "stream")
     c_options = _to_buffer_options(options, "options")
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_pool_alloc",
-        c_pool,
-        c_count,
-        c_element_bytes,
-        c_stream,
-        ct.byref(c_options),
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_pool_alloc",
+            c_pool,
+            c_count,
+            c_element_bytes,
+            c_stream,
+            ct.byref(c_options),
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def pool_wrap(
@@ -437,26 +467,34 @@ def pool_wrap(
     c_stream = cv.to_handle(stream, "stream")
     c_options = _to_buffer_options(options, "options")
     c_out = ct.c_uint64()
-    _library.call(
-        "gpupool_pool_wrap",
-        c_pool,
-        c_ptr,
-        c_count,
-        c_element_bytes,
-        c_stream,
-        ct.byref(c_options),
-        *cv.to_callback(release, "release", _NOTICE),
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call(
+            "gpupool_pool_wrap",
+            c_pool,
+            c_ptr,
+            c_count,
+            c_element_bytes,
+            c_stream,
+            ct.byref(c_options),
+            *cv.to_callback(release, "release", _NOTICE),
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def pool_load_module(pool: cv.HasHandle | None, image: cv.Bytes) -> int:
     c_pool = cv.to_handle(pool, "pool")
     c_out = ct.c_uint64()
-    with (cv.borrow(image, "image", writable=False) as c_image):
-        _library.call_or_collect("gpupool_pool_load_module", c_pool, *c_image, ct.byref(c_out))
-    return c_out.value
+    try:
+        with (cv.borrow(image, "image", writable=False) as c_image):
+            _library.call_or_collect("gpupool_pool_load_module", c_pool, *c_image, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def pool_on_pressure(pool: cv.HasHandle | None, handler: cv.Function | None) -> int:
@@ -486,17 +524,21 @@ def pool_alloc_partitioned(
     c_stream = cv.to_handle(stream, "stream")
     c_options = _to_buffer_options(options, "options")
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_pool_alloc_partitioned",
-        c_pool,
-        c_count,
-        c_element_bytes,
-        c_ranges, ct.c_size_t(len(c_ranges)),
-        c_stream,
-        ct.byref(c_options),
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_pool_alloc_partitioned",
+            c_pool,
+            c_count,
+            c_element_bytes,
+            c_ranges, ct.c_size_t(len(c_ranges)),
+            c_stream,
+            ct.byref(c_options),
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def pool_get_info(pool: cv.HasHandle | None) -> cv.Fields:
@@ -539,8 +581,12 @@ def pool_scope(pool: cv.HasHandle | None, stream: cv.HasHandle | None) -> int:
     c_pool = cv.to_handle(pool, "pool")
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_pool_scope", c_pool, c_stream, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_pool_scope", c_pool, c_stream, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def pool_get_stats(pool: cv.HasHandle | None) -> cv.Fields:
@@ -565,8 +611,12 @@ def pool_available(pool: cv.HasHandle | None) -> int:
 def pool_new_stream(pool: cv.HasHandle | None) -> int:
     c_pool = cv.to_handle(pool, "pool")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_pool_new_stream", c_pool, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_pool_new_stream", c_pool, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def pool_wrap_stream(pool: cv.HasHandle | None, handle: int, lasting: bool) -> int:
@@ -574,14 +624,18 @@ def pool_wrap_stream(pool: cv.HasHandle | None, handle: int, lasting: bool) -> i
     c_handle = cv.to_uint64(handle, "handle")
     c_lasting = cv.to_bool(lasting, "lasting")
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_pool_wrap_stream",
-        c_pool,
-        c_handle,
-        c_lasting,
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_pool_wrap_stream",
+            c_pool,
+            c_handle,
+            c_lasting,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def pool_close(pool: cv.HasHandle | None) -> None:
@@ -594,21 +648,29 @@ def pool_stage(pool: cv.HasHandle | None, stream: cv.HasHandle | None, options: 
     c_stream = cv.to_handle(stream, "stream")
     c_options = _to_stage_options(options, "options")
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_pool_stage",
-        c_pool,
-        c_stream,
-        ct.byref(c_options),
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_pool_stage",
+            c_pool,
+            c_stream,
+            ct.byref(c_options),
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def stream_fence(stream: cv.HasHandle | None) -> int:
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_stream_fence", c_stream, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_stream_fence", c_stream, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def stream_wait(stream: cv.HasHandle | None, fence: cv.HasHandle | None) -> None:
@@ -626,14 +688,18 @@ def stream_guard(
     c_uses = cv.to_array(uses, "uses", Use, _to_use)
     c_views = (View * cv.to_length(views, "views"))()
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_stream_guard",
-        c_stream,
-        c_uses, ct.c_size_t(len(c_uses)),
-        c_views, ct.c_size_t(len(c_views)),
-        ct.byref(c_out),
-    )
-    return (c_out.value, [_from_view(item) for item in c_views])
+    try:
+        _library.call_or_collect(
+            "gpupool_stream_guard",
+            c_stream,
+            c_uses, ct.c_size_t(len(c_uses)),
+            c_views, ct.c_size_t(len(c_views)),
+            ct.byref(c_out),
+        )
+        return (c_out.value, [_from_view(item) for item in c_views])
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def stream_get_stats(stream: cv.HasHandle | None) -> cv.Fields:
@@ -755,45 +821,69 @@ def buffer_read(buffer: cv.HasHandle | None, stream: cv.HasHandle | None) -> int
     c_buffer = cv.to_handle(buffer, "buffer")
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_buffer_read", c_buffer, c_stream, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_buffer_read", c_buffer, c_stream, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def buffer_write(buffer: cv.HasHandle | None, stream: cv.HasHandle | None) -> int:
     c_buffer = cv.to_handle(buffer, "buffer")
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_buffer_write", c_buffer, c_stream, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_buffer_write", c_buffer, c_stream, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def buffer_read_blocking(buffer: cv.HasHandle | None) -> int:
     c_buffer = cv.to_handle(buffer, "buffer")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_buffer_read_blocking", c_buffer, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_buffer_read_blocking", c_buffer, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def buffer_write_blocking(buffer: cv.HasHandle | None) -> int:
     c_buffer = cv.to_handle(buffer, "buffer")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_buffer_write_blocking", c_buffer, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_buffer_write_blocking", c_buffer, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def buffer_into_read(buffer: cv.HasHandle | None, stream: cv.HasHandle | None) -> int:
     c_buffer = cv.to_handle(buffer, "buffer")
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_buffer_into_read", c_buffer, c_stream, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_buffer_into_read", c_buffer, c_stream, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def buffer_into_read_blocking(buffer: cv.HasHandle | None) -> int:
     c_buffer = cv.to_handle(buffer, "buffer")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_buffer_into_read_blocking", c_buffer, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_buffer_into_read_blocking", c_buffer, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def buffer_partition(
@@ -804,13 +894,17 @@ def buffer_partition(
     c_buffer = cv.to_handle(buffer, "buffer")
     c_ranges = cv.to_array(ranges, "ranges", Range, _to_range)
     c_parts = (ct.c_uint64 * cv.to_length(parts, "parts"))()
-    _library.call_or_collect(
-        "gpupool_buffer_partition",
-        c_buffer,
-        c_ranges, ct.c_size_t(len(c_ranges)),
-        c_parts, ct.c_size_t(len(c_parts)),
-    )
-    return list(c_parts)
+    try:
+        _library.call_or_collect(
+            "gpupool_buffer_partition",
+            c_buffer,
+            c_ranges, ct.c_size_t(len(c_ranges)),
+            c_parts, ct.c_size_t(len(c_parts)),
+        )
+        return list(c_parts)
+    except BaseException:
+        _library.discard(*c_parts)
+        raise
 
 
 def buffer_shares_allocation(buffer: cv.HasHandle | None, other: cv.HasHandle | None) -> bool:
@@ -845,15 +939,23 @@ def guard_export(guard: cv.HasHandle | None, consumer: int) -> int:
     c_guard = cv.to_handle(guard, "guard")
     c_consumer = cv.to_uint64(consumer, "consumer")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_guard_export", c_guard, c_consumer, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_guard_export", c_guard, c_consumer, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def guard_export_to_host(guard: cv.HasHandle | None) -> int:
     c_guard = cv.to_handle(guard, "guard")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_guard_export_to_host", c_guard, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_guard_export_to_host", c_guard, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def guard_ptr(guard: cv.HasHandle | None) -> int:
@@ -899,15 +1001,19 @@ def arena_alloc(arena: cv.HasHandle | None, count: int, element_bytes: int, acce
     c_element_bytes = cv.to_int64(element_bytes, "element_bytes")
     c_access = cv.to_int32(access, "access")
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_arena_alloc",
-        c_arena,
-        c_count,
-        c_element_bytes,
-        c_access,
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_arena_alloc",
+            c_arena,
+            c_count,
+            c_element_bytes,
+            c_access,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def arena_get(arena: cv.HasHandle | None, id: int) -> int:
@@ -973,30 +1079,64 @@ def partitioned_read(partitioned: cv.HasHandle | None, stream: cv.HasHandle | No
     c_partitioned = cv.to_handle(partitioned, "partitioned")
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_partitioned_read", c_partitioned, c_stream, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_partitioned_read",
+            c_partitioned,
+            c_stream,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def partitioned_write(partitioned: cv.HasHandle | None, stream: cv.HasHandle | None) -> int:
     c_partitioned = cv.to_handle(partitioned, "partitioned")
     c_stream = cv.to_handle(stream, "stream")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_partitioned_write", c_partitioned, c_stream, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_partitioned_write",
+            c_partitioned,
+            c_stream,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def partitioned_read_blocking(partitioned: cv.HasHandle | None) -> int:
     c_partitioned = cv.to_handle(partitioned, "partitioned")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_partitioned_read_blocking", c_partitioned, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_partitioned_read_blocking",
+            c_partitioned,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def partitioned_write_blocking(partitioned: cv.HasHandle | None) -> int:
     c_partitioned = cv.to_handle(partitioned, "partitioned")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_partitioned_write_blocking", c_partitioned, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_partitioned_write_blocking",
+            c_partitioned,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def fence_close(fence: cv.HasHandle | None) -> None:
@@ -1031,8 +1171,12 @@ def scope_set_label(scope: cv.HasHandle | None, label: str) -> None:
 def scope_scope(scope: cv.HasHandle | None) -> int:
     c_scope = cv.to_handle(scope, "scope")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_scope_scope", c_scope, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_scope_scope", c_scope, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def scope_alloc(
@@ -1046,15 +1190,19 @@ def scope_alloc(
     c_element_bytes = cv.to_int64(element_bytes, "element_bytes")
     c_options = _to_buffer_options(options, "options")
     c_out = ct.c_uint64()
-    _library.call_or_collect(
-        "gpupool_scope_alloc",
-        c_scope,
-        c_count,
-        c_element_bytes,
-        ct.byref(c_options),
-        ct.byref(c_out),
-    )
-    return c_out.value
+    try:
+        _library.call_or_collect(
+            "gpupool_scope_alloc",
+            c_scope,
+            c_count,
+            c_element_bytes,
+            ct.byref(c_options),
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def scope_end(scope: cv.HasHandle | None) -> None:
@@ -1116,8 +1264,12 @@ def module_kernel(module: cv.HasHandle | None, name: str) -> int:
     c_module = cv.to_handle(module, "module")
     c_name = cv.to_string(name, "name")
     c_out = ct.c_uint64()
-    _library.call_or_collect("gpupool_module_kernel", c_module, c_name, ct.byref(c_out))
-    return c_out.value
+    try:
+        _library.call_or_collect("gpupool_module_kernel", c_module, c_name, ct.byref(c_out))
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
 
 
 def kernel_close(kernel: cv.HasHandle | None) -> None:

@@ -135,8 +135,8 @@ def borrow(value: Bytes, name: str, writable: bool) -> Iterator[tuple[ct.c_void_
             raise InvalidArgumentError(f"{name} is read-only")
         # ctypes itself gives the address of writable memory only.
         exported = _PyBuffer()
-        _get_buffer(ct.py_object(view), ct.byref(exported), 0)
         try:
+            _get_buffer(ct.py_object(view), ct.byref(exported), 0)
             yield ct.c_void_p(exported.buf), ct.c_size_t(view.nbytes)
         finally:
             _release_buffer(ct.byref(exported))

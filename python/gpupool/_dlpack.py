@@ -87,7 +87,6 @@ def pack(array: Description, export: _api.Export, versioned: bool) -> object:
     size = ct.sizeof(struct) + 2 * ct.sizeof(dimensions)
     if not (address := new(ct.c_uint64(export._handle), ct.c_size_t(size))):
         raise MemoryError
-    export._owned = False
 
     managed = struct.from_address(address)
     managed.deleter = ct.cast(library.function("gpupool_dlpack_delete"), ct.c_void_p)
@@ -102,7 +101,9 @@ def pack(array: Description, export: _api.Export, versioned: bool) -> object:
         array.ptr, array.device, ndim, type_code(layout), bits, 1, shape, strides
     )
     name = _VERSIONED_NAME if versioned else _LEGACY_NAME
-    return _new_capsule(address, name, library.function("gpupool_dlpack_drop_capsule"))
+    capsule = _new_capsule(address, name, library.function("gpupool_dlpack_drop_capsule"))
+    export._owned = False  # only now, so that an exception above ends it
+    return capsule
 
 
 def request(producer: Any, stream: int | None) -> object:

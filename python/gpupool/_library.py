@@ -77,6 +77,19 @@ class Library:
     def call_void(self, symbol: str, *args: object) -> None:
         self.function(symbol)(*args)
 
+    def discard(self, *handles: int) -> None:
+        """Ends handles that an exception kept from their objects. Twice is harmless."""
+        for handle in filter(None, handles):
+            self.call_void("gpupool_discard", ct.c_uint64(handle))
+
+    def free(self, symbol: str, pool: object, ptrs: Any, stream: object) -> None:
+        """Frees an address, or an array of them, that an exception kept from the caller."""
+        if not isinstance(ptrs, ct.Array):
+            if ptrs:
+                self.call_void(symbol, pool, ptrs, stream)
+        elif any(ptrs):
+            self.call_void(symbol, pool, ptrs, ct.c_size_t(len(ptrs)), stream)
+
     def error(self, status: int) -> Error:
         return from_status(status, self.function("gpupool_last_error")().decode(errors="replace"))
 

@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "939c54739b815a78";
+const char fingerprint[] = "57d8ecf591f409a4";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -169,6 +169,103 @@ static void run_host_func(void *function) {
   PyGILState_Release(gil);
 }
 
+FUNCTION(quiesce);
+FUNCTION(discard);
+FUNCTION(open);
+FUNCTION(default_pool);
+FUNCTION(parse_size);
+FUNCTION(pool_arena);
+FUNCTION(pool_alloc_raw);
+FUNCTION(pool_alloc_raw_aligned);
+FUNCTION(pool_alloc_raw_batch);
+FUNCTION(pool_free_raw);
+FUNCTION(pool_free_raw_batch);
+FUNCTION(pool_record_use);
+FUNCTION(pool_alloc);
+FUNCTION(pool_wrap);
+FUNCTION(pool_load_module);
+FUNCTION(pool_on_pressure);
+FUNCTION(pool_alloc_partitioned);
+FUNCTION(pool_get_info);
+FUNCTION(pool_set_limit);
+FUNCTION(pool_trim);
+FUNCTION(pool_start_recording);
+FUNCTION(pool_stop_recording);
+FUNCTION(pool_report);
+FUNCTION(pool_scope);
+FUNCTION(pool_get_stats);
+FUNCTION(pool_reset_peaks);
+FUNCTION(pool_available);
+FUNCTION(pool_new_stream);
+FUNCTION(pool_wrap_stream);
+FUNCTION(pool_close);
+FUNCTION(pool_stage);
+FUNCTION(stream_fence);
+FUNCTION(stream_wait);
+FUNCTION(stream_guard);
+FUNCTION(stream_get_stats);
+FUNCTION(stream_close);
+FUNCTION(stream_handle);
+FUNCTION(stream_synchronize);
+FUNCTION(stream_enqueue);
+FUNCTION(buffer_close);
+FUNCTION(buffer_get_info);
+FUNCTION(buffer_synchronize);
+FUNCTION(buffer_fill);
+FUNCTION(buffer_fill_range);
+FUNCTION(buffer_copy_from);
+FUNCTION(buffer_copy_range);
+FUNCTION(buffer_read);
+FUNCTION(buffer_write);
+FUNCTION(buffer_read_blocking);
+FUNCTION(buffer_write_blocking);
+FUNCTION(buffer_into_read);
+FUNCTION(buffer_into_read_blocking);
+FUNCTION(buffer_partition);
+FUNCTION(buffer_shares_allocation);
+FUNCTION(buffer_upload);
+FUNCTION(buffer_download);
+FUNCTION(guard_export);
+FUNCTION(guard_export_to_host);
+FUNCTION(guard_ptr);
+FUNCTION(guard_bytes);
+FUNCTION(guard_host_ptr);
+FUNCTION(guard_release);
+FUNCTION(guard_release_at);
+FUNCTION(guard_release_synchronized);
+FUNCTION(arena_alloc);
+FUNCTION(arena_get);
+FUNCTION(arena_free);
+FUNCTION(arena_close);
+FUNCTION(arena_get_info);
+FUNCTION(arena_defrag);
+FUNCTION(arena_resize);
+FUNCTION(partitioned_close);
+FUNCTION(partitioned_count);
+FUNCTION(partitioned_part);
+FUNCTION(partitioned_read);
+FUNCTION(partitioned_write);
+FUNCTION(partitioned_read_blocking);
+FUNCTION(partitioned_write_blocking);
+FUNCTION(fence_close);
+FUNCTION(fence_done);
+FUNCTION(fence_wait);
+FUNCTION(fence_notify);
+FUNCTION(scope_set_label);
+FUNCTION(scope_scope);
+FUNCTION(scope_alloc);
+FUNCTION(scope_end);
+FUNCTION(transaction_alloc);
+FUNCTION(transaction_put);
+FUNCTION(transaction_flush);
+FUNCTION(transaction_end);
+FUNCTION(export_close);
+FUNCTION(module_close);
+FUNCTION(module_kernel);
+FUNCTION(kernel_close);
+FUNCTION(kernel_launch_with);
+FUNCTION(subscription_close);
+
 CALL(quiesce) {
   if (!has_arity(count, 0)) return NULL;
   WITHOUT_GIL(fn_quiesce());
@@ -191,6 +288,7 @@ CALL(open) {
   if (!to_pool_options(args[1], "options", &c_options)) return NULL;
   gpupool_pool c_out;
   CHECK_OR_COLLECT(fn_open(c_device, &c_options, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -222,6 +320,7 @@ CALL(pool_arena) {
   if (!to_arena_options(args[2], "options", &c_options)) return NULL;
   gpupool_arena c_out;
   CHECK_OR_COLLECT(fn_pool_arena(c_pool, c_bytes, &c_options, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -235,6 +334,7 @@ CALL(pool_alloc_raw) {
   if (!to_handle(args[2], "stream", &c_stream)) return NULL;
   gpupool_ptr c_out;
   CHECK_OR_COLLECT(fn_pool_alloc_raw(c_pool, c_bytes, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(fn_pool_free_raw(c_pool, c_out, c_stream));
   return from_uint64(&c_out);
 }
 
@@ -250,6 +350,7 @@ CALL(pool_alloc_raw_aligned) {
   if (!to_handle(args[3], "stream", &c_stream)) return NULL;
   gpupool_ptr c_out;
   CHECK_OR_COLLECT(fn_pool_alloc_raw_aligned(c_pool, c_bytes, c_align, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(fn_pool_free_raw(c_pool, c_out, c_stream));
   return from_uint64(&c_out);
 }
 
@@ -270,6 +371,7 @@ CALL(pool_alloc_raw_batch) {
     c_stream,
     c_ptrs.buf,
     c_ptrs.len));
+  UNDO_IF_INTERRUPTED(fn_pool_free_raw_batch(c_pool, c_ptrs.buf, c_ptrs.len, c_stream));
   return from_array(&c_ptrs, from_uint64);
 }
 
@@ -323,6 +425,7 @@ CALL(pool_alloc) {
   if (!to_buffer_options(args[4], "options", &c_options)) return NULL;
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_pool_alloc(c_pool, c_count, c_element_bytes, c_stream, &c_options, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -355,6 +458,7 @@ CALL(pool_wrap) {
     c_release,
     c_release ? drop_callback : NULL,
     &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -366,6 +470,7 @@ CALL(pool_load_module) {
   if (!borrow(args[1], "image", false, &c_image)) return NULL;
   gpupool_module c_out;
   CHECK_OR_COLLECT(fn_pool_load_module(c_pool, c_image.buf, c_image.len, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -410,6 +515,7 @@ CALL(pool_alloc_partitioned) {
     c_stream,
     &c_options,
     &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -475,6 +581,7 @@ CALL(pool_scope) {
   if (!to_handle(args[1], "stream", &c_stream)) return NULL;
   gpupool_scope c_out;
   CHECK_OR_COLLECT(fn_pool_scope(c_pool, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -510,6 +617,7 @@ CALL(pool_new_stream) {
   if (!to_handle(args[0], "pool", &c_pool)) return NULL;
   gpupool_stream c_out;
   CHECK_OR_COLLECT(fn_pool_new_stream(c_pool, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -523,6 +631,7 @@ CALL(pool_wrap_stream) {
   if (!to_bool(args[2], "lasting", &c_lasting)) return NULL;
   gpupool_stream c_out;
   CHECK_OR_COLLECT(fn_pool_wrap_stream(c_pool, c_handle, c_lasting, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -544,6 +653,7 @@ CALL(pool_stage) {
   if (!to_stage_options(args[2], "options", &c_options)) return NULL;
   gpupool_transaction c_out;
   CHECK_OR_COLLECT(fn_pool_stage(c_pool, c_stream, &c_options, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -553,6 +663,7 @@ CALL(stream_fence) {
   if (!to_handle(args[0], "stream", &c_stream)) return NULL;
   gpupool_fence c_out;
   CHECK_OR_COLLECT(fn_stream_fence(c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -582,6 +693,7 @@ CALL(stream_guard) {
     c_views.buf,
     c_views.len,
     &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return Py_BuildValue("(NN)", from_handle(&c_out), from_array(&c_views, from_view));
 }
 
@@ -737,6 +849,7 @@ CALL(buffer_read) {
   if (!to_handle(args[1], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_read(c_buffer, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -748,6 +861,7 @@ CALL(buffer_write) {
   if (!to_handle(args[1], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_write(c_buffer, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -757,6 +871,7 @@ CALL(buffer_read_blocking) {
   if (!to_handle(args[0], "buffer", &c_buffer)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_read_blocking(c_buffer, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -766,6 +881,7 @@ CALL(buffer_write_blocking) {
   if (!to_handle(args[0], "buffer", &c_buffer)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_write_blocking(c_buffer, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -777,6 +893,7 @@ CALL(buffer_into_read) {
   if (!to_handle(args[1], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_into_read(c_buffer, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -786,6 +903,7 @@ CALL(buffer_into_read_blocking) {
   if (!to_handle(args[0], "buffer", &c_buffer)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_into_read_blocking(c_buffer, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -803,6 +921,7 @@ CALL(buffer_partition) {
     c_ranges.len,
     c_parts.buf,
     c_parts.len));
+  UNDO_IF_INTERRUPTED(discard_all(&c_parts));
   return from_array(&c_parts, from_handle);
 }
 
@@ -851,6 +970,7 @@ CALL(guard_export) {
   if (!to_uint64(args[1], "consumer", &c_consumer)) return NULL;
   gpupool_export c_out;
   CHECK_OR_COLLECT(fn_guard_export(c_guard, c_consumer, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -860,6 +980,7 @@ CALL(guard_export_to_host) {
   if (!to_handle(args[0], "guard", &c_guard)) return NULL;
   gpupool_export c_out;
   CHECK_OR_COLLECT(fn_guard_export_to_host(c_guard, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -928,6 +1049,7 @@ CALL(arena_alloc) {
   if (!to_int32(args[3], "access", &c_access)) return NULL;
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_arena_alloc(c_arena, c_count, c_element_bytes, c_access, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -1027,6 +1149,7 @@ CALL(partitioned_read) {
   if (!to_handle(args[1], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_partitioned_read(c_partitioned, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -1038,6 +1161,7 @@ CALL(partitioned_write) {
   if (!to_handle(args[1], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_partitioned_write(c_partitioned, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -1047,6 +1171,7 @@ CALL(partitioned_read_blocking) {
   if (!to_handle(args[0], "partitioned", &c_partitioned)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_partitioned_read_blocking(c_partitioned, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -1056,6 +1181,7 @@ CALL(partitioned_write_blocking) {
   if (!to_handle(args[0], "partitioned", &c_partitioned)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_partitioned_write_blocking(c_partitioned, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -1117,6 +1243,7 @@ CALL(scope_scope) {
   if (!to_handle(args[0], "scope", &c_scope)) return NULL;
   gpupool_scope c_out;
   CHECK_OR_COLLECT(fn_scope_scope(c_scope, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -1132,6 +1259,7 @@ CALL(scope_alloc) {
   if (!to_buffer_options(args[3], "options", &c_options)) return NULL;
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_scope_alloc(c_scope, c_count, c_element_bytes, &c_options, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -1209,6 +1337,7 @@ CALL(module_kernel) {
   if (!to_string(args[1], "name", &c_name)) return NULL;
   gpupool_kernel c_out;
   CHECK_OR_COLLECT(fn_module_kernel(c_module, c_name, &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
 
@@ -1439,6 +1568,7 @@ METHOD(pool_alloc_raw) {
   if (is_set(args[1]) && !to_handle(args[1], "stream", &c_stream)) return NULL;
   gpupool_ptr c_out;
   CHECK_OR_COLLECT(fn_pool_alloc_raw(c_pool, c_bytes, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(fn_pool_free_raw(c_pool, c_out, c_stream));
   return from_uint64(&c_out);
 }
 
@@ -1453,6 +1583,7 @@ METHOD(pool_alloc_raw_aligned) {
   if (is_set(args[2]) && !to_handle(args[2], "stream", &c_stream)) return NULL;
   gpupool_ptr c_out;
   CHECK_OR_COLLECT(fn_pool_alloc_raw_aligned(c_pool, c_bytes, c_align, c_stream, &c_out));
+  UNDO_IF_INTERRUPTED(fn_pool_free_raw(c_pool, c_out, c_stream));
   return from_uint64(&c_out);
 }
 
@@ -1472,6 +1603,7 @@ METHOD(pool_alloc_raw_batch) {
     c_stream,
     c_ptrs.buf,
     c_ptrs.len));
+  UNDO_IF_INTERRUPTED(fn_pool_free_raw_batch(c_pool, c_ptrs.buf, c_ptrs.len, c_stream));
   return from_array(&c_ptrs, from_uint64);
 }
 

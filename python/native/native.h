@@ -19,8 +19,9 @@ typedef struct {
 extern const Call calls[];
 extern const char fingerprint[];
 
-#define CALL(name)                              \
-  static __typeof__(gpupool_##name) *fn_##name; \
+#define FUNCTION(name) static __typeof__(gpupool_##name) *fn_##name
+
+#define CALL(name) \
   static PyObject *py_##name(PyObject *module, PyObject *const *args, Py_ssize_t count)
 
 #define ENTRY(name) \
@@ -51,6 +52,14 @@ extern const char fingerprint[];
     } else if (first) {                        \
       return raise_status(first);              \
     }                                          \
+  } while (0)
+
+#define UNDO_IF_INTERRUPTED(undo)   \
+  do {                              \
+    if (PyErr_CheckSignals() < 0) { \
+      WITHOUT_GIL(undo);            \
+      return NULL;                  \
+    }                               \
   } while (0)
 
 PyObject *raise_status(gpupool_status status);
@@ -130,6 +139,7 @@ enum { OWNED = 1, WRITABLE = 2 };
 extern PyTypeObject *object_type;
 extern void (*discard)(gpupool_handle);
 
+void discard_all(const Array *handles);
 bool add_object_type(PyObject *module);
 PyObject *adopt(PyObject *class, gpupool_handle handle, int flags, PyObject *parents); // steals them
 PyObject *lineage(PyObject *const *parents, Py_ssize_t count);

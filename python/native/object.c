@@ -25,6 +25,10 @@ PyObject *adopt(PyObject *class, gpupool_handle handle, int flags, PyObject *par
   return (PyObject *)object;
 }
 
+void discard_all(const Array *handles) {
+  for (size_t i = 0; i < handles->len; i++) discard(((gpupool_handle *)handles->buf)[i]);
+}
+
 PyObject *lineage(PyObject *const *parents, Py_ssize_t count) {
   PyObject *tuple = PyTuple_New(2 * count); // first, since it may run finalizers that end a parent
   for (Py_ssize_t i = 0; tuple && i < count; i++) {

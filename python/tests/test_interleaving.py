@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 import sys
 import threading
 
@@ -19,6 +20,9 @@ def cutting_in(point, action):
     points, reached = itertools.count(), []
 
     def profile(frame, event, arg):
+        # A native call has just run the signal handlers itself.
+        if event == "c_return" and vars(gpupool._calls).get(arg.__name__) is arg:
+            return
         ours = frame.f_globals["__name__"].startswith("gpupool")
         if ours and event in ("call", "c_return") and next(points) == point:
             reached.append(True)
@@ -156,3 +160,101 @@ def test_an_exception_gets_past_the_views_that_it_holds(make):
     del kept
     assert subject.has_ended()
     subject.end()
+
+
+class Interrupt(BaseException):
+    pass
+
+
+def interrupt(*_):
+    raise Interrupt
+
+
+@contextlib.contextmanager
+def signal_while_blocked(stream):
+    """Stalls the stream until the block's call is in the library, and has a signal come then."""
+
+    def send():
+        entered.wait(30)
+        signal.raise_signal(signal.SIGUSR1)
+        go.set()
+
+    @contextlib.contextmanager
+    def blocking():
+        sys.setswitchinterval(30)  # so the sender runs only once the call lets go of the GIL
+        with pytest.raises(Interrupt):
+            entered.set()
+            yield
+
+    entered, go = threading.Event(), threading.Event()
+    interval, handler = sys.getswitchinterval(), signal.signal(signal.SIGUSR1, interrupt)
+    sender = threading.Thread(target=send)
+    sender.start()
+    stream.enqueue(lambda: go.wait(30))
+    try:
+        yield blocking
+    finally:
+        sys.setswitchinterval(interval)
+        sender.join()
+        signal.signal(signal.SIGUSR1, handler)
+
+
+SIZE = 48 << 20
+GUARDS = {
+    "read_blocking": lambda buf: buf.read_blocking(),
+    "write_blocking": lambda buf: buf.write_blocking(),
+    "into_read_blocking": lambda buf: buf.into_read_blocking(),
+    "__dlpack__": lambda buf: buf.__dlpack__(),
+}
+ALLOCATIONS = {
+    "alloc": lambda pool: pool.alloc(SIZE),
+    "arena": lambda pool: pool.arena(SIZE),
+    "alloc_partitioned": lambda pool: pool.alloc_partitioned(SIZE, [range(1)]),
+    "alloc_raw": lambda pool: pool.alloc_raw(SIZE),
+    "alloc_raw_aligned": lambda pool: pool.alloc_raw_aligned(SIZE, 512),
+    "alloc_raw_batch": lambda pool: pool.alloc_raw_batch([1, 0, SIZE]),
+}
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_a_signal_during_a_blocking_guard_loses_nothing(name):
+    with gpupool.Pool("host") as pool:
+        stream, buf = pool.new_stream(), pool.alloc(4)
+        with signal_while_blocked(stream) as blocking:
+            buf.fill(1, stream)
+            with blocking():
+                GUARDS[name](buf)
+        buf.close()
+        assert pool.stats().live_bytes == 0
+
+
+@pytest.mark.parametrize("name", ALLOCATIONS)
+def test_a_signal_during_a_wait_for_memory_loses_nothing(name):
+    with gpupool.Pool("host", limit=64 << 20) as pool:
+        stream = pool.new_stream()
+        with signal_while_blocked(stream) as blocking:
+            with pool.alloc(SIZE, stream=stream) as buf:
+                buf.fill(1, stream)
+            with blocking():
+                ALLOCATIONS[name](pool)
+        assert pool.stats().live_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda buf, stream: buf.write(stream),
+        lambda buf, stream: buf.partition([range(2), range(2, 4)]),
+        lambda buf, stream: stream.guard(gpupool.read(buf)),
+        lambda buf, stream: buf.info().pool.arena(1024),
+    ],
+)
+def test_an_exception_at_any_point_loses_nothing(pool, stream, call):
+    for point in itertools.count():
+        with pool.alloc(4) as buf, contextlib.suppress(Interrupt):
+            with cutting_in(point, interrupt) as reached:
+                made = call(buf, stream)
+            del made
+        assert pool.stats().live_bytes == 0, point
+        if not reached:
+            break
