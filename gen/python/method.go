@@ -39,6 +39,9 @@ func (f file) method(call *model.Func) {
 		if checksLayout(call) {
 			f.Line(`self._layout.check(data, "data", offset is None)`)
 		}
+		if checksSource(call) {
+			f.Line("self._layout.check_source(source)")
+		}
 		f.gatherOptions(call)
 		if !revokes(call) {
 			f.body(call, args)
@@ -156,6 +159,9 @@ func methodDoc(call *model.Func) model.Doc {
 	if checksLayout(call) {
 		doc = doc.Note("In Python, data is any C-contiguous object with the buffer protocol, holding bytes or " +
 			"elements of this dtype. It must fill the buffer, unless offset is given.")
+	}
+	if checksSource(call) {
+		doc = doc.Note("In Python, the two must have one dtype, unless either holds mere bytes.")
 	}
 	if call.Blocking {
 		doc = doc.Note("May block, without holding the GIL.")

@@ -126,6 +126,9 @@ func (n native) method(f *model.Func) {
 		if checksLayout(f) {
 			n.Line(`if (!check_layout(self, %s, &c_data, "data", !is_set(%s))) return NULL;`, source("data"), source("offset"))
 		}
+		if checksSource(f) {
+			n.Line("if (!check_source(self, %s)) return NULL;", source("source"))
+		}
 		n.invoke(f)
 		n.unlessInterrupted(f, nil)
 

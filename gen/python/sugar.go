@@ -58,6 +58,11 @@ func revokes(f *model.Func) bool {
 // checksLayout reports whether the call's data must suit the receiver's dtype and, with no offset, its size.
 func checksLayout(f *model.Func) bool { return f.C == "gpupool_buffer_upload" }
 
+// checksSource reports whether the call's source must suit the receiver's dtype.
+func checksSource(f *model.Func) bool {
+	return f.C == "gpupool_buffer_copy_from" || f.C == "gpupool_buffer_copy_range"
+}
+
 // grantsWriting reports whether views and arrays of the guard that the call returns are writable.
 func grantsWriting(f *model.Func) bool {
 	return (f.Name == "Write" || f.Name == "WriteBlocking") && len(f.Results) == 1 && f.Results[0].Type.Go == "Guard"

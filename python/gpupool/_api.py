@@ -796,7 +796,10 @@ class BufferBase(Owner):
     def copy_from(self, source: gpupool.Buffer, stream: gpupool.Stream) -> None:
         """Copies a buffer of the same size into this one, in the stream's order. The two may be
         on different devices.
+
+        In Python, the two must have one dtype, unless either holds mere bytes.
         """
+        self._layout.check_source(source)
         _calls.buffer_copy_from(self, source, stream)
 
     def copy_range(
@@ -809,7 +812,10 @@ class BufferBase(Owner):
     ) -> None:
         """Copies count elements from `source_offset` in source to offset in this buffer. The
         elements must be of one size, and the ranges must not overlap.
+
+        In Python, the two must have one dtype, unless either holds mere bytes.
         """
+        self._layout.check_source(source)
         _calls.buffer_copy_range(self, source, stream, offset, source_offset, count)
 
     def read(self, stream: gpupool.Stream) -> gpupool.Guard:

@@ -100,16 +100,6 @@ class Buffer(_api.BufferBase):
         """`fill` of count elements from offset on."""
         self._fill_range(self._layout.dtype.pack(value), stream, offset, count)
 
-    def copy_from(self, source: Buffer, stream: gpupool.Stream) -> None:
-        self._check_source(source)
-        super().copy_from(source, stream)
-
-    def copy_range(
-        self, source: Buffer, stream: gpupool.Stream, offset: int, source_offset: int, count: int
-    ) -> None:
-        self._check_source(source)
-        super().copy_range(source, stream, offset, source_offset, count)
-
     def partition(self, ranges: Ranges) -> list[Buffer]:
         """Ends the buffer, and returns flat parts of it over sorted, disjoint element ranges.
 
@@ -166,11 +156,6 @@ class Buffer(_api.BufferBase):
         self.info()  # raises if the buffer has ended
         self._lent = self._lent or self.cuda_array()
         return self._lent.__cuda_array_interface__
-
-    def _check_source(self, source: object) -> None:
-        # The call itself refuses what is no buffer.
-        if isinstance(source, Buffer) and source._layout.dtype is not self._layout.dtype:
-            self._layout.dtype.check_source(source._layout.dtype)
 
     def _count_from(self, offset: int, count: int | None) -> int:
         left = self._layout.count - to_int64(offset, "offset").value

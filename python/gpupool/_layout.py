@@ -70,14 +70,6 @@ class DType(NamedTuple):
         except (ValueError, RuntimeError):  # NumPy cannot read the format
             return False
 
-    def check_source(self, source: "DType") -> None:
-        """Raises unless a copy from such elements keeps values, or is one of mere bytes."""
-        same = self.code == source.code and self.name == source.name
-        if not (same or self.raw or source.raw):
-            raise InvalidArgumentError(
-                f"source holds {source.name}, but the buffer holds {self.name}"
-            )
-
 
 def _bfloat16(value: float) -> bytes:
     """Keeps the upper half of a float32, rounding to even."""
@@ -197,6 +189,17 @@ class Layout:
             raise InvalidArgumentError(
                 f"{name} has {view.nbytes} bytes, not {self.nbytes}, for {self}: "
                 "pass offset to copy a part"
+            )
+
+    def check_source(self, source: object) -> None:
+        """Raises unless a copy from source keeps values, or is one of mere bytes."""
+        # The library refuses what is no buffer.
+        ours, theirs = self.dtype, getattr(source, "_layout", self).dtype
+        if ours is theirs or ours.raw or theirs.raw:
+            return
+        if ours.code != theirs.code or ours.name != theirs.name:
+            raise InvalidArgumentError(
+                f"source holds {theirs.name}, but the buffer holds {ours.name}"
             )
 
     def view(self, memory: Any) -> memoryview:

@@ -6,6 +6,7 @@ before can.
 
 import atexit
 import ctypes as ct
+import functools
 import gc
 import importlib
 import os
@@ -60,6 +61,7 @@ class Library:
         self._calls = calls
         self._lock = threading.RLock()
         self._dll: ct.CDLL | None = None
+        self.function = functools.cache(self._function)
 
     def call(self, symbol: str, *args: object) -> None:
         if status := self.function(symbol)(*args):
@@ -98,7 +100,7 @@ class Library:
         self.call_void("gpupool_string_free", ct.c_void_p(address))
         return text
 
-    def function(self, symbol: str) -> Any:
+    def _function(self, symbol: str) -> Any:
         dll = self._dll or self._load()
         try:
             return getattr(dll, symbol)

@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "57d8ecf591f409a4";
+const char fingerprint[] = "e131a9d13c95b7ec";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -1900,6 +1900,7 @@ METHOD(buffer_copy_from) {
   if (!to_handle(args[0], "source", &c_source)) return NULL;
   gpupool_stream c_stream;
   if (!to_handle(args[1], "stream", &c_stream)) return NULL;
+  if (!check_source(self, args[0])) return NULL;
   CHECK_OR_COLLECT(fn_buffer_copy_from(c_buffer, c_source, c_stream));
   return Py_NewRef(Py_None);
 }
@@ -1917,6 +1918,7 @@ METHOD(buffer_copy_range) {
   if (!to_int64(args[3], "source_offset", &c_source_offset)) return NULL;
   int64_t c_count;
   if (!to_int64(args[4], "count", &c_count)) return NULL;
+  if (!check_source(self, args[0])) return NULL;
   CHECK_OR_COLLECT(fn_buffer_copy_range(
     c_buffer,
     c_source,

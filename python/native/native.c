@@ -98,7 +98,7 @@ INTEGER(int64, INT64_MIN, INT64_MAX)
 
 // These two go through memcpy because handles, which the header makes pointers, share them.
 bool to_uint64(PyObject *value, const char *name, void *out) {
-  PyObject *index = PyNumber_Index(value);
+  PyObject *index = PyLong_CheckExact(value) ? Py_NewRef(value) : PyNumber_Index(value);
   if (!index) return wrong_type(value, name, "an integer");
   uint64_t number = PyLong_AsUnsignedLong(index);
   Py_DECREF(index);

@@ -151,6 +151,7 @@ PyObject *lineage(PyObject *const *parents, Py_ssize_t count);
 bool revoke_views(PyObject *self);
 bool check_layout(PyObject *self, PyObject *memory, const Py_buffer *view, const char *name,
                   bool whole);
+bool check_source(PyObject *self, PyObject *source);
 void end_object(PyObject *self);
 
 static inline gpupool_handle handle_of(PyObject *self) { return ((Object *)self)->handle; }

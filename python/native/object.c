@@ -144,6 +144,20 @@ bool check_layout(PyObject *self, PyObject *memory, const Py_buffer *view, const
   return ok;
 }
 
+// Lets a source with the very same layout through, and leaves any other to Layout.check_source.
+bool check_source(PyObject *self, PyObject *source) {
+  static PyObject *interned;
+  PyObject *layout = intern("check_source", &interned) ? get_layout(self, NULL) : NULL;
+  bool ok = layout != NULL;
+  if (ok && source != Py_None && ((Object *)source)->layout != layout) {
+    PyObject *result = PyObject_CallMethodObjArgs(layout, interned, source, NULL);
+    ok = result != NULL;
+    Py_XDECREF(result);
+  }
+  Py_XDECREF(layout);
+  return ok;
+}
+
 // ---- Methods ----
 
 static bool bad_call(const char *format, const char *method, const void *detail) {
