@@ -11,7 +11,7 @@ import (
 // hasNativeMethod reports whether C can do all that the method in _api.py does. The others, none of
 // which is on a hot path, stay in Python and use the low-level calls.
 func hasNativeMethod(f *model.Func) bool {
-	if f.Owner == nil || !f.Fallible || len(sizesOf(f)) > 0 {
+	if f.Owner == nil || !f.Fallible || len(sizesOf(f)) > 0 || len(ownershipOf(f).parents) > 2 {
 		return false
 	}
 	return !slices.ContainsFunc(f.Params, func(v *model.Value) bool {
@@ -162,7 +162,8 @@ func adopt(f *model.Func, v *model.Value, parents []string) string {
 	if grantsWriting(f) {
 		flags += " | WRITABLE"
 	}
-	return fmt.Sprintf("adopt(class_%s, c_%s, %s, LINEAGE%s)", v.Type.Handle.Name.Snake(), v.C, flags, parenthesized(parents))
+	return fmt.Sprintf("adopt(class_%s, c_%s, %s, LINEAGE%s)", v.Type.Handle.Name.Snake(), v.C, flags,
+		parenthesized(append([]string{fmt.Sprint(len(parents))}, parents...)))
 }
 
 // parameter converts the arguments that make up v. source spells the argument that has a name.

@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="e131a9d13c95b7ec", calls=globals())
+_library = Library(abi_version=1, fingerprint="a5fabada516cfe56", calls=globals())
 
 
 class ArenaOptions(ct.Structure):

@@ -43,6 +43,8 @@ if TYPE_CHECKING or not _calls._library.native:
 else:
     Object = _calls._library.native.Object
 
+_new = Object.__new__
+
 
 class Handle(Object):
     """An object that lives in the library. Two are equal when they stand for the same one."""
@@ -58,7 +60,7 @@ class Handle(Object):
         owned: bool = True,
         writable: bool = False,
     ) -> Self:
-        self = cls.__new__(cls)
+        self = _new(cls)
         self._handle = handle
         self._owned = owned
         self._parents = parents

@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "e131a9d13c95b7ec";
+const char fingerprint[] = "a5fabada516cfe56";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -1654,7 +1654,7 @@ METHOD(pool_alloc) {
   if (is_set(args[4]) && !to_string(args[4], "label", &c_options.label)) return NULL;
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_pool_alloc(c_pool, c_count, c_element_bytes, c_stream, &c_options, &c_out));
-  return adopt(class_buffer, c_out, OWNED, LINEAGE(self));
+  return adopt(class_buffer, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(pool_load_module) {
@@ -1664,7 +1664,7 @@ METHOD(pool_load_module) {
   if (!borrow(args[0], "image", false, &c_image)) return NULL;
   gpupool_module c_out;
   CHECK_OR_COLLECT(fn_pool_load_module(c_pool, c_image.buf, c_image.len, &c_out));
-  return adopt(class_module, c_out, OWNED, LINEAGE(self));
+  return adopt(class_module, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(pool_alloc_partitioned) {
@@ -1691,7 +1691,7 @@ METHOD(pool_alloc_partitioned) {
     c_stream,
     &c_options,
     &c_out));
-  return adopt(class_partitioned, c_out, OWNED, LINEAGE(self));
+  return adopt(class_partitioned, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(pool_trim) {
@@ -1723,7 +1723,7 @@ METHOD(pool_scope) {
   if (!to_handle(args[0], "stream", &c_stream)) return NULL;
   gpupool_scope c_out;
   CHECK_OR_COLLECT(fn_pool_scope(c_pool, c_stream, &c_out));
-  return adopt(class_scope, c_out, OWNED, LINEAGE(self, args[0]));
+  return adopt(class_scope, c_out, OWNED, LINEAGE(2, self, args[0]));
 }
 
 METHOD(pool_reset_peaks) {
@@ -1746,7 +1746,7 @@ METHOD(pool_new_stream) {
   gpupool_pool c_pool = handle_of(self);
   gpupool_stream c_out;
   CHECK_OR_COLLECT(fn_pool_new_stream(c_pool, &c_out));
-  return adopt(class_stream, c_out, OWNED, LINEAGE(self));
+  return adopt(class_stream, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(pool_wrap_stream) {
@@ -1758,7 +1758,7 @@ METHOD(pool_wrap_stream) {
   if (is_set(args[1]) && !to_bool(args[1], "lasting", &c_lasting)) return NULL;
   gpupool_stream c_out;
   CHECK_OR_COLLECT(fn_pool_wrap_stream(c_pool, c_handle, c_lasting, &c_out));
-  return adopt(class_stream, c_out, OWNED, LINEAGE(self));
+  return adopt(class_stream, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(pool_close) {
@@ -1778,7 +1778,7 @@ METHOD(pool_stage) {
   if (is_set(args[1]) && !to_bool(args[1], "mapped", &c_options.mapped)) return NULL;
   gpupool_transaction c_out;
   CHECK_OR_COLLECT(fn_pool_stage(c_pool, c_stream, &c_options, &c_out));
-  return adopt(class_transaction, c_out, OWNED, LINEAGE(self, args[0]));
+  return adopt(class_transaction, c_out, OWNED, LINEAGE(2, self, args[0]));
 }
 
 EXIT(pool, "close")
@@ -1788,7 +1788,7 @@ METHOD(stream_fence) {
   gpupool_stream c_stream = handle_of(self);
   gpupool_fence c_out;
   CHECK_OR_COLLECT(fn_stream_fence(c_stream, &c_out));
-  return adopt(class_fence, c_out, OWNED, LINEAGE(self));
+  return adopt(class_fence, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(stream_wait) {
@@ -1817,7 +1817,7 @@ METHOD(stream_guard) {
     &c_out));
   return Py_BuildValue(
     "(NN)",
-    adopt(class_guard, c_out, OWNED, LINEAGE(self)),
+    adopt(class_guard, c_out, OWNED, LINEAGE(1, self)),
     from_array(&c_views, from_uint64));
 }
 
@@ -1936,7 +1936,7 @@ METHOD(buffer_read) {
   if (!to_handle(args[0], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_read(c_buffer, c_stream, &c_out));
-  return adopt(class_guard, c_out, OWNED, LINEAGE(self, args[0]));
+  return adopt(class_guard, c_out, OWNED, LINEAGE(2, self, args[0]));
 }
 
 METHOD(buffer_write) {
@@ -1946,7 +1946,7 @@ METHOD(buffer_write) {
   if (!to_handle(args[0], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_write(c_buffer, c_stream, &c_out));
-  return adopt(class_guard, c_out, OWNED | WRITABLE, LINEAGE(self, args[0]));
+  return adopt(class_guard, c_out, OWNED | WRITABLE, LINEAGE(2, self, args[0]));
 }
 
 METHOD(buffer_read_blocking) {
@@ -1954,7 +1954,7 @@ METHOD(buffer_read_blocking) {
   gpupool_buffer c_buffer = handle_of(self);
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_read_blocking(c_buffer, &c_out));
-  return adopt(class_guard, c_out, OWNED, LINEAGE(self));
+  return adopt(class_guard, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(buffer_write_blocking) {
@@ -1962,7 +1962,7 @@ METHOD(buffer_write_blocking) {
   gpupool_buffer c_buffer = handle_of(self);
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_write_blocking(c_buffer, &c_out));
-  return adopt(class_guard, c_out, OWNED | WRITABLE, LINEAGE(self));
+  return adopt(class_guard, c_out, OWNED | WRITABLE, LINEAGE(1, self));
 }
 
 METHOD(buffer_into_read) {
@@ -1973,7 +1973,7 @@ METHOD(buffer_into_read) {
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_into_read(c_buffer, c_stream, &c_out));
   ((Object *)self)->owned = false;
-  return adopt(class_guard, c_out, OWNED, LINEAGE(self, args[0]));
+  return adopt(class_guard, c_out, OWNED, LINEAGE(2, self, args[0]));
 }
 
 METHOD(buffer_into_read_blocking) {
@@ -1982,7 +1982,7 @@ METHOD(buffer_into_read_blocking) {
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_buffer_into_read_blocking(c_buffer, &c_out));
   ((Object *)self)->owned = false;
-  return adopt(class_guard, c_out, OWNED, LINEAGE(self));
+  return adopt(class_guard, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(buffer_shares_allocation) {
@@ -2029,7 +2029,7 @@ METHOD(guard_export) {
   if (is_set(args[0]) && !to_uint64(args[0], "consumer", &c_consumer)) return NULL;
   gpupool_export c_out;
   CHECK_OR_COLLECT(fn_guard_export(c_guard, c_consumer, &c_out));
-  return adopt(class_export, c_out, OWNED, LINEAGE(self));
+  return adopt(class_export, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(guard_export_to_host) {
@@ -2037,7 +2037,7 @@ METHOD(guard_export_to_host) {
   gpupool_guard c_guard = handle_of(self);
   gpupool_export c_out;
   CHECK_OR_COLLECT(fn_guard_export_to_host(c_guard, &c_out));
-  return adopt(class_export, c_out, OWNED, LINEAGE(self));
+  return adopt(class_export, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(guard_ptr) {
@@ -2106,7 +2106,7 @@ METHOD(arena_alloc) {
   if (is_set(args[2]) && !to_access_member(args[2], "access", &c_access)) return NULL;
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_arena_alloc(c_arena, c_count, c_element_bytes, c_access, &c_out));
-  return adopt(class_buffer, c_out, OWNED, LINEAGE(self));
+  return adopt(class_buffer, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(arena_get) {
@@ -2116,7 +2116,7 @@ METHOD(arena_get) {
   if (!to_int64(args[0], "id", &c_id)) return NULL;
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_arena_get(c_arena, c_id, &c_out));
-  return adopt(class_buffer, c_out, 0, LINEAGE(self));
+  return adopt(class_buffer, c_out, 0, LINEAGE(1, self));
 }
 
 METHOD(arena_free) {
@@ -2170,7 +2170,7 @@ METHOD(partitioned_part) {
   if (!to_int64(args[0], "index", &c_index)) return NULL;
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_partitioned_part(c_partitioned, c_index, &c_out));
-  return adopt(class_buffer, c_out, 0, LINEAGE(self));
+  return adopt(class_buffer, c_out, 0, LINEAGE(1, self));
 }
 
 METHOD(partitioned_read) {
@@ -2180,7 +2180,7 @@ METHOD(partitioned_read) {
   if (!to_handle(args[0], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_partitioned_read(c_partitioned, c_stream, &c_out));
-  return adopt(class_guard, c_out, OWNED, LINEAGE(self, args[0]));
+  return adopt(class_guard, c_out, OWNED, LINEAGE(2, self, args[0]));
 }
 
 METHOD(partitioned_write) {
@@ -2190,7 +2190,7 @@ METHOD(partitioned_write) {
   if (!to_handle(args[0], "stream", &c_stream)) return NULL;
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_partitioned_write(c_partitioned, c_stream, &c_out));
-  return adopt(class_guard, c_out, OWNED | WRITABLE, LINEAGE(self, args[0]));
+  return adopt(class_guard, c_out, OWNED | WRITABLE, LINEAGE(2, self, args[0]));
 }
 
 METHOD(partitioned_read_blocking) {
@@ -2198,7 +2198,7 @@ METHOD(partitioned_read_blocking) {
   gpupool_partitioned c_partitioned = handle_of(self);
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_partitioned_read_blocking(c_partitioned, &c_out));
-  return adopt(class_guard, c_out, OWNED, LINEAGE(self));
+  return adopt(class_guard, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(partitioned_write_blocking) {
@@ -2206,7 +2206,7 @@ METHOD(partitioned_write_blocking) {
   gpupool_partitioned c_partitioned = handle_of(self);
   gpupool_guard c_out;
   CHECK_OR_COLLECT(fn_partitioned_write_blocking(c_partitioned, &c_out));
-  return adopt(class_guard, c_out, OWNED | WRITABLE, LINEAGE(self));
+  return adopt(class_guard, c_out, OWNED | WRITABLE, LINEAGE(1, self));
 }
 
 EXIT(partitioned, "close")
@@ -2243,7 +2243,7 @@ METHOD(scope_scope) {
   gpupool_scope c_scope = handle_of(self);
   gpupool_scope c_out;
   CHECK_OR_COLLECT(fn_scope_scope(c_scope, &c_out));
-  return adopt(class_scope, c_out, OWNED, LINEAGE(self));
+  return adopt(class_scope, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(scope_alloc) {
@@ -2258,7 +2258,7 @@ METHOD(scope_alloc) {
   if (is_set(args[3]) && !to_string(args[3], "label", &c_options.label)) return NULL;
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_scope_alloc(c_scope, c_count, c_element_bytes, &c_options, &c_out));
-  return adopt(class_buffer, c_out, OWNED, LINEAGE(self));
+  return adopt(class_buffer, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(scope_end) {
@@ -2326,7 +2326,7 @@ METHOD(module_kernel) {
   if (!to_string(args[0], "name", &c_name)) return NULL;
   gpupool_kernel c_out;
   CHECK_OR_COLLECT(fn_module_kernel(c_module, c_name, &c_out));
-  return adopt(class_kernel, c_out, OWNED, LINEAGE(self));
+  return adopt(class_kernel, c_out, OWNED, LINEAGE(1, self));
 }
 
 EXIT(module, "close")

@@ -142,12 +142,6 @@ extern void (*discard)(gpupool_handle);
 void discard_all(const Array *handles);
 bool add_object_type(PyObject *module);
 PyObject *adopt(PyObject *class, gpupool_handle handle, int flags, PyObject *parents); // steals them
-PyObject *lineage(PyObject *const *parents, Py_ssize_t count);
-
-// A tuple of the parents, any of which may be null, and then the parents of each.
-#define LINEAGE(...) \
-  lineage((PyObject *[]){__VA_ARGS__}, sizeof((PyObject *[]){__VA_ARGS__}) / sizeof(PyObject *))
-
 bool revoke_views(PyObject *self);
 bool check_layout(PyObject *self, PyObject *memory, const Py_buffer *view, const char *name,
                   bool whole);
@@ -155,6 +149,21 @@ bool check_source(PyObject *self, PyObject *source);
 void end_object(PyObject *self);
 
 static inline gpupool_handle handle_of(PyObject *self) { return ((Object *)self)->handle; }
+
+// Returns a tuple of up to two parents, either of which may be null, and then the parents of each.
+static inline PyObject *lineage(Py_ssize_t count, PyObject *const *parents) {
+  PyObject *items[4] = {0};
+  for (Py_ssize_t i = 0; i < count; i++) {
+    items[i] = parents[i] ? parents[i] : Py_None;
+    PyObject *theirs = items[i] == Py_None ? NULL : ((Object *)items[i])->parents;
+    items[count + i] = Py_NewRef(theirs ? theirs : Py_None); // packing may run finalizers
+  }
+  PyObject *tuple = PyTuple_Pack(2 * count, items[0], items[1], items[2], items[3]);
+  for (Py_ssize_t i = 0; i < count; i++) Py_DECREF(items[count + i]);
+  return tuple;
+}
+
+#define LINEAGE(count, ...) lineage(count, (PyObject *[2]){__VA_ARGS__})
 
 static inline void stop_ending(Object **object) { (*object)->ending--; }
 

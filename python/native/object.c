@@ -29,17 +29,6 @@ void discard_all(const Array *handles) {
   for (size_t i = 0; i < handles->len; i++) discard(((gpupool_handle *)handles->buf)[i]);
 }
 
-PyObject *lineage(PyObject *const *parents, Py_ssize_t count) {
-  PyObject *tuple = PyTuple_New(2 * count); // first, since it may run finalizers that end a parent
-  for (Py_ssize_t i = 0; tuple && i < count; i++) {
-    PyObject *parent = parents[i] ? parents[i] : Py_None;
-    PyObject *theirs = parent == Py_None ? NULL : ((Object *)parent)->parents;
-    PyTuple_SetItem(tuple, i, Py_NewRef(parent));
-    PyTuple_SetItem(tuple, count + i, Py_NewRef(theirs ? theirs : Py_None));
-  }
-  return tuple;
-}
-
 bool revoke_views(PyObject *self) {
   PyObject *result = PyObject_CallMethod(((Object *)self)->views, "revoke", NULL);
   Py_XDECREF(result);
