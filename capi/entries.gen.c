@@ -226,27 +226,6 @@ PUBLIC gpupool_status gpupool_pool_load_module(
   return status;
 }
 
-HIDDEN gpupool_status go_pool_on_pressure(uint64_t, uintptr_t, uintptr_t, uintptr_t, const void *);
-PUBLIC gpupool_status gpupool_pool_on_pressure(
-  gpupool_pool pool,
-  gpupool_pressure_handler handler,
-  void *handler_data,
-  gpupool_destroy handler_destroy,
-  gpupool_subscription *out) {
-  if (gp_barred()) {
-    if (handler_destroy) handler_destroy(handler_data);
-    return gp_refuse(__func__);
-  }
-  gpupool_status status;
-  CALL_GO(status = go_pool_on_pressure(
-    (uintptr_t)pool,
-    (uintptr_t)handler,
-    (uintptr_t)handler_data,
-    (uintptr_t)handler_destroy,
-    out));
-  return status;
-}
-
 HIDDEN gpupool_status go_pool_alloc_partitioned(
   uint64_t,
   int64_t,
@@ -300,6 +279,27 @@ PUBLIC gpupool_status gpupool_pool_trim(gpupool_pool pool) {
   if (gp_barred()) return gp_refuse(__func__);
   gpupool_status status;
   CALL_GO(status = go_pool_trim((uintptr_t)pool));
+  return status;
+}
+
+HIDDEN gpupool_status go_pool_on_pressure(uint64_t, uintptr_t, uintptr_t, uintptr_t, const void *);
+PUBLIC gpupool_status gpupool_pool_on_pressure(
+  gpupool_pool pool,
+  gpupool_pressure_handler handler,
+  void *handler_data,
+  gpupool_destroy handler_destroy,
+  gpupool_subscription *out) {
+  if (gp_barred()) {
+    if (handler_destroy) handler_destroy(handler_data);
+    return gp_refuse(__func__);
+  }
+  gpupool_status status;
+  CALL_GO(status = go_pool_on_pressure(
+    (uintptr_t)pool,
+    (uintptr_t)handler,
+    (uintptr_t)handler_data,
+    (uintptr_t)handler_destroy,
+    out));
   return status;
 }
 

@@ -423,26 +423,6 @@ func go_pool_load_module(pPool uint64, pImage unsafe.Pointer, pImageLen uintptr,
 	return 0
 }
 
-//export go_pool_on_pressure
-func go_pool_on_pressure(pPool uint64, pHandler uintptr, pHandlerData uintptr, pHandlerDestroy uintptr, pOut unsafe.Pointer) (status int32) {
-	vHandler := newCallback(pHandler, pHandlerData, pHandlerDestroy, false, false)
-	defer vHandler.endIfUnused(&status)
-	defer catch(&status)
-	if pHandler == 0 {
-		return fail(isNull("handler"))
-	}
-	if pOut == nil {
-		return fail(isNull("out"))
-	}
-	vOut, err := core.Pool(pPool).OnPressure(vHandler.asPressureHandler())
-	if err != nil {
-		return fail(err)
-	}
-	vHandler.endWith(uint64(vOut))
-	*(*core.Subscription)(pOut) = vOut
-	return 0
-}
-
 //export go_pool_alloc_partitioned
 func go_pool_alloc_partitioned(pPool uint64, pCount int64, pElementBytes int64, pRanges unsafe.Pointer, pRangesLen uintptr, pStream uint64, pOptions unsafe.Pointer, pOut unsafe.Pointer) (status int32) {
 	defer catch(&status)
@@ -491,6 +471,26 @@ func go_pool_set_limit(pPool uint64, pBytes int64) (status int32) {
 func go_pool_trim(pPool uint64) (status int32) {
 	defer catch(&status)
 	return statusOf(core.Pool(pPool).Trim())
+}
+
+//export go_pool_on_pressure
+func go_pool_on_pressure(pPool uint64, pHandler uintptr, pHandlerData uintptr, pHandlerDestroy uintptr, pOut unsafe.Pointer) (status int32) {
+	vHandler := newCallback(pHandler, pHandlerData, pHandlerDestroy, false, false)
+	defer vHandler.endIfUnused(&status)
+	defer catch(&status)
+	if pHandler == 0 {
+		return fail(isNull("handler"))
+	}
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Pool(pPool).OnPressure(vHandler.asPressureHandler())
+	if err != nil {
+		return fail(err)
+	}
+	vHandler.endWith(uint64(vOut))
+	*(*core.Subscription)(pOut) = vOut
+	return 0
 }
 
 //export go_pool_start_recording

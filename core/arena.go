@@ -63,9 +63,8 @@ type arena struct {
 	members  map[int]*member
 	lastID   int
 	// kept are members that were freed while a graph holds them.
-	kept []*member
-	// stale is where earlier work may still be under way, for the next buffer there to follow.
-	stale []staleRange
+	kept  []*member
+	stale staleMap
 }
 
 // A member is one allocation in an arena.
@@ -76,11 +75,6 @@ type member struct {
 	allocation allocationRef
 	span       *ranges.Range // nil if it is empty
 	after      fence.Set     // once it is kept
-}
-
-type staleRange struct {
-	from, to uint64
-	after    fence.Set
 }
 
 // Arena returns an arena with a capacity of bytes, all of which count as live.
@@ -157,7 +151,7 @@ func (a Arena) Alloc(count, elementBytes int, access Access) (Buffer, error) {
 			return 0, fail(ErrOutOfMemory, "the arena has no room for %s: %s of %s are used, and the largest gap is %s",
 				sized(bytes), sized(info.UsedBytes), sized(info.CapacityBytes), sized(info.LargestFreeBytes))
 		}
-		from.addr, placed = m.span.Offset, state.inherit(m.span)
+		from.addr, placed = m.span.Offset, state.stale.take(m.span.Offset, m.span.End())
 	}
 	state.lastID, state.members[m.id] = m.id, m
 	alloc := newAllocation(from, placed...)
@@ -174,29 +168,6 @@ func (a *arena) take(size uint64) *ranges.Range {
 		return a.space.Carve(r, r.Offset, size)
 	}
 	return nil
-}
-
-// inherit returns the work that may still be under way in r, for its new owner to follow.
-func (a *arena) inherit(r *ranges.Range) (earlier fence.Set) {
-	const worthAsking = 64 // entries, which cost as much to look through as the driver does to ask
-	if len(a.stale) > worthAsking {
-		fence.NewRound().AllPassed(a.stale[0].after)
-	}
-	a.stale = slices.DeleteFunc(a.stale, func(s staleRange) bool {
-		if s.from < r.End() && r.Offset < s.to {
-			earlier = earlier.Union(s.after)
-		}
-		return r.Offset <= s.from && s.to <= r.End() || s.after.Passed()
-	})
-	return earlier
-}
-
-// markStale notes work in a range that is no longer anyone's.
-func (a *arena) markStale(from, to uint64, after fence.Set) {
-	if after.Passed() {
-		return
-	}
-	a.stale = append(a.stale, staleRange{from, to, slices.Clone(after)})
 }
 
 // vacate takes back the room of a member whose last buffer is gone.
@@ -216,7 +187,7 @@ func (a *arena) vacate(m *member, after fence.Set) {
 }
 
 func (a *arena) releaseSpan(m *member, after fence.Set) {
-	a.markStale(m.span.Offset, m.span.End(), after)
+	a.stale.mark(m.span.Offset, m.span.End(), after)
 	a.space.Free(&a.free, m.span)
 }
 
@@ -230,16 +201,8 @@ func (a *arena) releaseKept() {
 	})
 }
 
-// leftovers covers the work on all that no open buffer owns.
-func (a *arena) leftovers() (all fence.Set) {
-	for _, s := range a.stale {
-		all = all.Union(s.after)
-	}
-	return all
-}
-
 func (a *arena) freeSegments() {
-	after := a.leftovers()
+	after := a.stale.all()
 	for _, m := range a.kept {
 		after = after.Union(m.after)
 	}

@@ -29,7 +29,7 @@ var (
 //
 //gpupool:optional stream
 func (p Pool) AllocRaw(bytes int, stream Stream) (Ptr, error) {
-	if l := stream.glance(p); l != nil && bytes > 0 && bytes <= ranges.MaxSize {
+	if l := stream.glance(p); l != nil && bytes > 0 && bytes <= ranges.MaxSize && l.pool.gate.IsOpen() {
 		if b, ok := l.cache.Reuse(ranges.AlignUp(uint64(bytes), ranges.Unit), ranges.Unit); ok {
 			return l.handOut(b, uint64(bytes)), nil
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/heap"
 	"github.com/gpupool/gpupool/core/internal/ranges"
 )
@@ -223,7 +222,7 @@ func (a *arena) move(l *lane, movers []tenant) error {
 	if len(movers) == 0 {
 		return nil
 	}
-	earlier := a.leftovers()
+	earlier := a.stale.all()
 	for _, t := range movers {
 		earlier = earlier.Union(t.locked.used)
 	}
@@ -254,20 +253,18 @@ func (a *arena) move(l *lane, movers []tenant) error {
 	}
 
 	moved, recordErr := l.line.Record()
-	after := fence.Set{moved}
 	for i, t := range movers {
 		if t.locked.placed, t.locked.used = t.locked.placed.With(moved), t.locked.used.With(moved); i < done {
 			t.locked.addr, t.span.Offset = t.to, t.to
 		}
 	}
-	// All the free room now follows the moves, which follow all that it followed before.
-	a.stale = append(a.stale[:0], staleRange{0, ^uint64(0), after})
+	a.stale.replaceAll(moved)
 	return cmp.Or(err, recordErr)
 }
 
 // surrender gives the pool what the target leaves of the arena's segments.
 func (a *arena) surrender(target []holding) {
-	after := a.leftovers()
+	after := a.stale.all()
 	for _, old := range a.segments {
 		i := slices.IndexFunc(target, func(s holding) bool { return s.Block == old.Block })
 		if i < 0 {

@@ -2,9 +2,13 @@ package core_test
 
 import (
 	"errors"
+	"math/rand/v2"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/gpupool/gpupool/core"
 )
@@ -17,6 +21,7 @@ var rungs = map[string]func(*rig){
 	"follows another stream's free":         followsAnotherStreamsFree,
 	"waits for a pending free":              waitsForAPendingFree,
 	"is not kept waiting by a stuck stream": isNotKeptWaitingByAStuckStream,
+	"takes what is freed while it waits":    takesWhatIsFreedWhileItWaits,
 	"calls handlers until it fits":          callsHandlersUntilItFits,
 	"collects garbage":                      collectsGarbage,
 	"does without its growth step":          doesWithoutItsGrowthStep,
@@ -123,6 +128,29 @@ func isNotKeptWaitingByAStuckStream(r *rig) {
 	saw(1)
 }
 
+func takesWhatIsFreedWhileItWaits(r *rig) {
+	const size = 24 * mib // two fit, and three do not
+	owner, stuck, other := r.stream(), r.stream(), r.stream()
+	waiting := r.filled(size, 1, owner)
+	resume := r.stall(stuck)
+	saw := r.read(waiting, stuck)
+	r.NoError(waiting.Close())
+
+	for _, free := range []func(core.Buffer){
+		func(b core.Buffer) { r.NoError(b.Close()) },
+		func(b core.Buffer) { core.Discard(core.Handle(b)) },
+		func(b core.Buffer) { r.NoError(errors.Join(b.Fill([]byte{2}, other), b.Close())) },
+	} {
+		b := r.alloc(size, other)
+		r.blocksUntil(func() { free(b) }, func() error {
+			ptr, err := r.pool.AllocRaw(size, 0)
+			return errors.Join(err, r.pool.FreeRaw(ptr, owner))
+		})
+	}
+	resume()
+	saw(1)
+}
+
 func callsHandlersUntilItFits(r *rig) {
 	s := r.stream()
 	cached := r.filled(most, 1, s)
@@ -199,6 +227,52 @@ func failsAndSaysWhatHoldsTheMemory(r *rig) {
 	r.Equal(40*mib, r.stats().LiveBytes)
 	r.holds(weights, 1)
 	r.raw(mib, s)
+}
+
+func TestNoRequestFailsWhileThreadsTogetherStayUnderTheLimit(t *testing.T) {
+	const limit, smallThreads, largeRequests = 128 * mib, 8, 500
+	r := newLimitedRig(t, limit)
+	var (
+		threads errgroup.Group
+		done    atomic.Bool
+	)
+	churn := func(size func() int, goOn func(i int) bool) {
+		own, other := r.stream(), r.stream()
+		threads.Go(func() (err error) {
+			defer done.Store(true)
+			for i := 0; goOn(i) && err == nil; i++ {
+				var b core.Buffer
+				if b, err = r.pool.Alloc(size(), 1, own, core.BufferOptions{}); err == nil {
+					err = errors.Join(b.FillRange([]byte{1}, []core.Stream{own, other}[i%2], 0, 1), b.Close())
+				}
+			}
+			return err
+		})
+	}
+	for seed := range uint64(smallThreads) {
+		dice := rand.New(rand.NewPCG(seed, 0))
+		churn(func() int { return 1 + dice.IntN(limit/4/smallThreads) }, func(int) bool { return !done.Load() })
+	}
+	churn(func() int { return limit / 2 }, func(i int) bool { return i < largeRequests })
+	r.NoError(threads.Wait())
+}
+
+func TestFailureNamesTheCaptureThatKeepsFreedMemory(t *testing.T) {
+	r := openRig(t, cudaLike(), core.PoolOptions{Limit: room})
+	s := r.stream()
+	r.NoError(r.pool.FreeRaw(r.raw(most, s), s))
+	r.capture(s, func() {
+		r.refused(errOf(r.pool.AllocRaw(most, s)), core.ErrOutOfMemory, "graph capture", "synchronize")
+	}).destroy()
+
+	r.NoError(s.Synchronize())
+	r.capture(s, func() { r.raw(most, s) })
+}
+
+func TestFailureTellsHowMuchOfALimitPagesCanFill(t *testing.T) {
+	r := newRig(t)
+	r.NoError(r.pool.SetLimit(15 * mib))
+	r.refused(errOf(r.pool.AllocRaw(1, 0)), core.ErrOutOfMemory, "limit 15 MiB (0 B in pages of 16 MiB)")
 }
 
 // pytorch/pytorch#35901

@@ -8,6 +8,7 @@ import (
 	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/internal/addrmap"
 	"github.com/gpupool/gpupool/core/internal/fence"
+	"github.com/gpupool/gpupool/core/internal/gate"
 	"github.com/gpupool/gpupool/core/internal/gauge"
 	"github.com/gpupool/gpupool/core/internal/handle"
 	"github.com/gpupool/gpupool/core/internal/heap"
@@ -28,6 +29,7 @@ type pool struct {
 	heap      *heap.Heap
 	pinned    *heap.Pinned
 	staging   staging
+	gate      gate.Gate // that every allocation passes
 	// streamless serves the calls that name no stream.
 	streamless *lane
 

@@ -30,6 +30,9 @@ func (p *pool) describeTotals() string {
 	stats, limit, free := p.stats(), "none", "an unknown amount"
 	if bytes := p.limit.Load(); bytes != 0 {
 		limit = sized(int(bytes))
+		if usable := sized(p.heap.Limit()); usable != limit {
+			limit += fmt.Sprintf(" (%s in pages of %s)", usable, sized(p.heap.PageBytes()))
+		}
 	}
 	if bytes, err := p.device.FreeBytes(); err == nil {
 		free = sized(bytes)

@@ -405,8 +405,9 @@ void gpupool_quiesce(void);
 /* Closes a handle of any kind, later. It only queues the work and calls no driver, so
  * finalizers, deleters and host functions may call it, on any thread and at any time.
  *
- * The queue is emptied by the next call that allocates, guards or reads statistics. A discarded
- * guard or transaction covers all that its stream has been given by then.
+ * The queue is emptied by the next call that allocates, guards or reads statistics, and sooner
+ * if a pool is closing or another library's memory is wrapped. A discarded guard or transaction
+ * covers all that its stream has been given by then.
  *
  * Does not block.
  */
@@ -562,19 +563,6 @@ gpupool_status gpupool_pool_load_module(
   size_t image_len,
   gpupool_module *out);
 
-/* Registers a handler to call before an allocation fails for want of memory. Handlers are called
- * oldest first, until the request fits.
- *
- * Does not block. Takes handler_data, and hands it to handler_destroy when done. The caller owns
- * *out: end it with gpupool_subscription_close.
- */
-gpupool_status gpupool_pool_on_pressure(
-  gpupool_pool pool,
-  gpupool_pressure_handler handler,
-  void *handler_data,
-  gpupool_destroy handler_destroy,
-  gpupool_subscription *out);
-
 /* gpupool_pool_alloc and gpupool_buffer_partition in one.
  *
  * Does not block. stream may be NULL. options may be NULL. The caller owns *out: end it with
@@ -608,6 +596,19 @@ gpupool_status gpupool_pool_set_limit(gpupool_pool pool, int64_t bytes);
  * May block.
  */
 gpupool_status gpupool_pool_trim(gpupool_pool pool);
+
+/* Registers a handler to call before an allocation fails for want of memory. Handlers are called
+ * oldest first, until the request fits.
+ *
+ * Does not block. Takes handler_data, and hands it to handler_destroy when done. The caller owns
+ * *out: end it with gpupool_subscription_close.
+ */
+gpupool_status gpupool_pool_on_pressure(
+  gpupool_pool pool,
+  gpupool_pressure_handler handler,
+  void *handler_data,
+  gpupool_destroy handler_destroy,
+  gpupool_subscription *out);
 
 /* Writes each later allocation and free of device memory to a file, as a trace that `gpupool
  * replay` and `gpupool view` read. It ends any earlier recording of the pool.
@@ -928,11 +929,12 @@ gpupool_status gpupool_buffer_download(
 /* ---- Guard ----------------------------------------------------------------------------------- */
 
 /* Extends the guard to an array on the device. Consumer is the CUstream that will use the array,
- * which is made to wait for the guard's; zero is none.
+ * which is made to wait for the guard's; zero is none. It must be of the buffer's context or the
+ * guard's. Handles 1 and 2 stand for those streams of both.
  *
  * Nothing tells which streams an array has been used on. So unless the consumer is the guard's
  * own stream and the export ends before the release, the buffer's next use follows all work in
- * the context, by a context-wide event.
+ * those contexts, by a context-wide event.
  *
  * Does not block. The caller owns *out: end it with gpupool_export_close.
  */

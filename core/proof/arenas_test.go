@@ -42,7 +42,7 @@ func (w *workload) openArena() {
 	}
 	var err error
 	a.handle, err = a.device.pool.Arena(a.words*wordBytes, options)
-	if w.logf("    %#x: %d bytes, %+v", a.handle, a.words*wordBytes, options); w.allocated(a.device, err) {
+	if w.logf("    %#x: %d bytes, %+v", a.handle, a.words*wordBytes, options); w.allocatedOne(a.device, a.words*wordBytes, err) {
 		w.arenas = append(w.arenas, a)
 	}
 }

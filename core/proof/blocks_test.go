@@ -54,7 +54,7 @@ func (w *workload) allocBlock() {
 	} else {
 		ptr, err = s.device.pool.AllocRaw(words*wordBytes, named.orNone())
 	}
-	if !w.allocated(s.device, err) {
+	if !w.allocatedOne(s.device, words*wordBytes+align, err) {
 		return
 	}
 	if ptr == 0 || int(ptr)%align != 0 {

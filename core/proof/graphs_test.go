@@ -258,4 +258,7 @@ func (w *workload) endGraph(g *graph) {
 	w.logf("    destroy the graph of %v", g.uses)
 	remove(&w.graphs, g)
 	w.must(g.Destroy())
+	if w.sim != nil {
+		w.sim.graphEnding = true
+	}
 }

@@ -110,6 +110,7 @@ func (c *crowd) join(seed int) (*member, error) {
 var chores = []func(*member) error{
 	(*member).useBlock, (*member).useBlock, (*member).useBlock, (*member).useShared, (*member).useShared,
 	(*member).roundTrip, (*member).stage, (*member).useArena, (*member).disturb,
+	(*member).useParts, (*member).useWrapped, (*member).exportShared,
 }
 
 // round does one chore. Others may hold the buffers or the memory that it needs.
@@ -227,6 +228,65 @@ func (m *member) useArena() error {
 		return err
 	}
 	return m.sendAndFetch(b, r)
+}
+
+// useParts works on half of a temporary.
+func (m *member) useParts() (err error) {
+	scope, err := m.pool.Scope(m.stream)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, scope.End()) }()
+	r, parts := run{0, 1 + m.dice.IntN(4<<10), m.dice.Uint32(), 1}, make([]core.Buffer, 2)
+	whole, err := scope.Alloc(2*r.words(), wordBytes, core.BufferOptions{})
+	if err != nil {
+		return err
+	}
+	if err := whole.Partition([]core.Range{{Count: r.words()}, {Offset: r.words(), Count: r.words()}}, parts); err != nil {
+		return err
+	}
+	return m.sendAndFetch(parts[m.dice.IntN(2)], r)
+}
+
+// useWrapped puts a block under guards, and leaves it to the release notice to free it.
+func (m *member) useWrapped() error {
+	r := run{0, 1 + m.dice.IntN(4<<10), m.dice.Uint32(), 1}
+	pool := m.pool
+	ptr, err := pool.AllocRaw(r.bytes(), m.stream)
+	if err != nil {
+		return err
+	}
+	b, err := pool.Wrap(ptr, r.words(), wordBytes, m.stream, core.BufferOptions{}, func(error) {
+		_ = pool.FreeRaw(ptr, 0) // the pool may have closed, and freed it
+	})
+	if err != nil {
+		return err
+	}
+	defer core.Discard(core.Handle(b))
+	return m.sendAndFetch(b, r)
+}
+
+// exportShared has a foreign stream read a shared buffer after the guard's release, and then die.
+func (m *member) exportShared() (err error) {
+	if m.user == nil {
+		return nil
+	}
+	consumer, err := m.user.CreateStream()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, m.user.DestroyStream(consumer)) }()
+	g, err := m.shared[m.dice.IntN(len(m.shared))].Read(m.stream)
+	if err != nil {
+		return err
+	}
+	ptr, ptrErr := g.Ptr()
+	export, exportErr := g.Export(uintptr(consumer))
+	defer core.Discard(core.Handle(export))
+	if err := errors.Join(ptrErr, exportErr, g.Release()); err != nil || m.sim == nil {
+		return err
+	}
+	return m.sim.Touch(consumer, uint64(ptr), wordBytes, false)
 }
 
 // disturb makes the calls that reach into every stream's state.

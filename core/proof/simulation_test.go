@@ -19,6 +19,10 @@ type simulation struct {
 	ownCall atomic.Bool
 	// unloadedEarly says that a module was unloaded under its launches.
 	unloadedEarly atomic.Bool
+	// excusedWaits are those of the checks, and not of the step that they check.
+	excusedWaits int
+	// graphEnding says that a graph was destroyed, of which a pool may not have been told yet.
+	graphEnding bool
 }
 
 // A setup is what a simulated workload runs on.
@@ -135,4 +139,6 @@ func (m *simulation) verdict() error {
 }
 
 // waits counts the times that the host has blocked in the driver.
-func (m *simulation) waits() int { return m.Calls("SynchronizeEvent", "SynchronizeStream", "FreePinned") }
+func (m *simulation) waits() int {
+	return m.Calls("SynchronizeEvent", "SynchronizeStream", "FreePinned") - m.excusedWaits
+}

@@ -199,6 +199,31 @@ func (w *workload) allocated(d *device, err error) bool {
 	return w.ok(err)
 }
 
+// allocatedOne is allocated for a request of so many bytes. It may not fail if waiting would
+// have made room.
+func (w *workload) allocatedOne(d *device, bytes int, err error) bool {
+	if w.allocated(d, err) {
+		return true
+	}
+	switch {
+	case !errors.Is(err, core.ErrOutOfMemory), w.injected:
+	case w.sim == nil: // a real device has other users
+	case w.capture != nil: // which keeps the pool from waiting
+	case w.sim.graphEnding:
+		w.sim.Drain()
+		w.sim.graphEnding = false
+	default:
+		before := w.sim.waits()
+		w.must(d.pool.Trim())
+		w.sim.excusedWaits += w.sim.waits() - before
+		room, err := d.pool.Available()
+		if w.must(err); room >= bytes {
+			w.failf("a request for %d bytes failed, and a Trim then made room for %d", bytes, room)
+		}
+	}
+	return false
+}
+
 // refused checks that a misuse got its error.
 func (w *workload) refused(err error, code core.Code) {
 	if w.ok(err, code) {

@@ -514,14 +514,6 @@ class PoolBase(Owner):
             _calls._library.discard(c_out)
             raise
 
-    def on_pressure(self, handler: cv.Callable[[int], object]) -> gpupool.Subscription:
-        """Registers a handler to call before an allocation fails for want of memory. Handlers
-        are called oldest first, until the request fits.
-        """
-        c_out = _calls.pool_on_pressure(self, handler)
-        parents = (self, self._parents)
-        return gpupool.Subscription._adopt(c_out, parents, owned=False)
-
     def _alloc_partitioned(
         self,
         count: int,
@@ -579,6 +571,14 @@ class PoolBase(Owner):
         May block, without holding the GIL.
         """
         _calls.pool_trim(self)
+
+    def on_pressure(self, handler: cv.Callable[[int], object]) -> gpupool.Subscription:
+        """Registers a handler to call before an allocation fails for want of memory. Handlers
+        are called oldest first, until the request fits.
+        """
+        c_out = _calls.pool_on_pressure(self, handler)
+        parents = (self, self._parents)
+        return gpupool.Subscription._adopt(c_out, parents, owned=False)
 
     def start_recording(self, path: cv.Path) -> None:
         """Writes each later allocation and free of device memory to a file, as a trace that

@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="a5fabada516cfe56", calls=globals())
+_library = Library(abi_version=1, fingerprint="145c28a8b364ae70", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -497,18 +497,6 @@ def pool_load_module(pool: cv.HasHandle | None, image: cv.Bytes) -> int:
         raise
 
 
-def pool_on_pressure(pool: cv.HasHandle | None, handler: cv.Function | None) -> int:
-    c_pool = cv.to_handle(pool, "pool")
-    c_out = ct.c_uint64()
-    _library.call(
-        "gpupool_pool_on_pressure",
-        c_pool,
-        *cv.to_callback(handler, "handler", _PRESSURE_HANDLER),
-        ct.byref(c_out),
-    )
-    return c_out.value
-
-
 def pool_alloc_partitioned(
     pool: cv.HasHandle | None,
     count: int,
@@ -557,6 +545,18 @@ def pool_set_limit(pool: cv.HasHandle | None, nbytes: int) -> None:
 def pool_trim(pool: cv.HasHandle | None) -> None:
     c_pool = cv.to_handle(pool, "pool")
     _library.call_or_collect("gpupool_pool_trim", c_pool)
+
+
+def pool_on_pressure(pool: cv.HasHandle | None, handler: cv.Function | None) -> int:
+    c_pool = cv.to_handle(pool, "pool")
+    c_out = ct.c_uint64()
+    _library.call(
+        "gpupool_pool_on_pressure",
+        c_pool,
+        *cv.to_callback(handler, "handler", _PRESSURE_HANDLER),
+        ct.byref(c_out),
+    )
+    return c_out.value
 
 
 def pool_start_recording(pool: cv.HasHandle | None, path: str) -> None:

@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "a5fabada516cfe56";
+const char fingerprint[] = "145c28a8b364ae70";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -184,11 +184,11 @@ FUNCTION(pool_record_use);
 FUNCTION(pool_alloc);
 FUNCTION(pool_wrap);
 FUNCTION(pool_load_module);
-FUNCTION(pool_on_pressure);
 FUNCTION(pool_alloc_partitioned);
 FUNCTION(pool_get_info);
 FUNCTION(pool_set_limit);
 FUNCTION(pool_trim);
+FUNCTION(pool_on_pressure);
 FUNCTION(pool_start_recording);
 FUNCTION(pool_stop_recording);
 FUNCTION(pool_report);
@@ -474,23 +474,6 @@ CALL(pool_load_module) {
   return from_handle(&c_out);
 }
 
-CALL(pool_on_pressure) {
-  if (!has_arity(count, 2)) return NULL;
-  gpupool_pool c_pool;
-  if (!to_handle(args[0], "pool", &c_pool)) return NULL;
-  PyObject *c_handler;
-  if (!to_callback(args[1], "handler", &c_handler)) return NULL;
-  gpupool_subscription c_out;
-  Py_XINCREF(c_handler);
-  CHECK(fn_pool_on_pressure(
-    c_pool,
-    c_handler ? run_pressure_handler : NULL,
-    c_handler,
-    c_handler ? drop_callback : NULL,
-    &c_out));
-  return from_handle(&c_out);
-}
-
 CALL(pool_alloc_partitioned) {
   if (!has_arity(count, 6)) return NULL;
   gpupool_pool c_pool;
@@ -544,6 +527,23 @@ CALL(pool_trim) {
   if (!to_handle(args[0], "pool", &c_pool)) return NULL;
   CHECK_OR_COLLECT(fn_pool_trim(c_pool));
   return Py_NewRef(Py_None);
+}
+
+CALL(pool_on_pressure) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_pool c_pool;
+  if (!to_handle(args[0], "pool", &c_pool)) return NULL;
+  PyObject *c_handler;
+  if (!to_callback(args[1], "handler", &c_handler)) return NULL;
+  gpupool_subscription c_out;
+  Py_XINCREF(c_handler);
+  CHECK(fn_pool_on_pressure(
+    c_pool,
+    c_handler ? run_pressure_handler : NULL,
+    c_handler,
+    c_handler ? drop_callback : NULL,
+    &c_out));
+  return from_handle(&c_out);
 }
 
 CALL(pool_start_recording) {
@@ -1398,11 +1398,11 @@ const Call calls[] = {
   ENTRY(pool_alloc),
   ENTRY(pool_wrap),
   ENTRY(pool_load_module),
-  ENTRY(pool_on_pressure),
   ENTRY(pool_alloc_partitioned),
   ENTRY(pool_get_info),
   ENTRY(pool_set_limit),
   ENTRY(pool_trim),
+  ENTRY(pool_on_pressure),
   ENTRY(pool_start_recording),
   ENTRY(pool_stop_recording),
   ENTRY(pool_report),

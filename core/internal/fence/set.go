@@ -82,6 +82,17 @@ func (s Set) Passed() bool {
 // Captured reports whether a graph that is still alive holds any of the fences.
 func (s Set) Captured() bool { return slices.ContainsFunc(s, Fence.Captured) }
 
+// Laggard is a fence that holds up the set: a graph's if there is one, since nothing else need be
+// asked until that has passed. It is the zero Fence if all have.
+func (s Set) Laggard() (last Fence) {
+	for _, f := range s {
+		if !f.Passed() && !last.Captured() {
+			last = f
+		}
+	}
+	return last
+}
+
 // Wait blocks the host until every fence has passed, apart from those that graphs hold.
 func (s Set) Wait() error {
 	for _, f := range s {

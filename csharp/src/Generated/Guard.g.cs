@@ -18,12 +18,13 @@ public unsafe partial class Guard : GpuObject
 
     /// <summary>
     /// Extends the guard to an array on the device. Consumer is the CUstream that will use the
-    /// array, which is made to wait for the guard's; zero is none.
+    /// array, which is made to wait for the guard's; zero is none. It must be of the buffer's
+    /// context or the guard's. Handles 1 and 2 stand for those streams of both.
     /// </summary>
     /// <remarks>
     /// Nothing tells which streams an array has been used on. So unless the consumer is the guard's
     /// own stream and the export ends before the release, the buffer's next use follows all work in
-    /// the context, by a context-wide event.
+    /// those contexts, by a context-wide event.
     /// </remarks>
     public Export Export(nint consumer = default)
     {

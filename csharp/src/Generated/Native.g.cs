@@ -24,11 +24,11 @@ internal static unsafe partial class Native
         nameof(gpupool_pool_alloc),
         nameof(gpupool_pool_wrap),
         nameof(gpupool_pool_load_module),
-        nameof(gpupool_pool_on_pressure),
         nameof(gpupool_pool_alloc_partitioned),
         nameof(gpupool_pool_get_info),
         nameof(gpupool_pool_set_limit),
         nameof(gpupool_pool_trim),
+        nameof(gpupool_pool_on_pressure),
         nameof(gpupool_pool_start_recording),
         nameof(gpupool_pool_stop_recording),
         nameof(gpupool_pool_report),
@@ -199,14 +199,6 @@ internal static unsafe partial class Native
         ulong* destination);
 
     [LibraryImport(Loader.Name)]
-    internal static partial Code gpupool_pool_on_pressure(
-        ulong pool,
-        delegate* unmanaged<nint, long, void> handler,
-        nint handlerData,
-        delegate* unmanaged<nint, void> handlerDestroy,
-        ulong* destination);
-
-    [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_pool_alloc_partitioned(
         ulong pool,
         long count,
@@ -227,6 +219,14 @@ internal static unsafe partial class Native
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_pool_trim(ulong pool);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_pool_on_pressure(
+        ulong pool,
+        delegate* unmanaged<nint, long, void> handler,
+        nint handlerData,
+        delegate* unmanaged<nint, void> handlerDestroy,
+        ulong* destination);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_pool_start_recording(ulong pool, byte* path);

@@ -316,24 +316,6 @@ public unsafe partial class Pool : GpuObject
     }
 
     /// <summary>
-    /// Registers a handler to call before an allocation fails for want of memory. Handlers are
-    /// called oldest first, until the request fits.
-    /// </summary>
-    public Subscription OnPressure(PressureHandler handler)
-    {
-        ArgumentNullException.ThrowIfNull(handler);
-        ulong result;
-        Status.Check(Native.gpupool_pool_on_pressure(
-            NativeHandle,
-            &Callbacks.RunPressureHandler,
-            Callbacks.Retain(handler),
-            &Callbacks.Release,
-            &result));
-        GC.KeepAlive(this);
-        return new Subscription(result, owned: false, this);
-    }
-
-    /// <summary>
     /// <see cref="Pool.Alloc(long, long, GpuStream, BufferOptions)"/> and
     /// <see cref="GpuBuffer.Partition(ReadOnlySpan{GpuRange}, Span{GpuBuffer})"/> in one.
     /// </summary>
@@ -412,6 +394,24 @@ public unsafe partial class Pool : GpuObject
             Status.Check(Native.gpupool_pool_trim(NativeHandle));
         }
         GC.KeepAlive(this);
+    }
+
+    /// <summary>
+    /// Registers a handler to call before an allocation fails for want of memory. Handlers are
+    /// called oldest first, until the request fits.
+    /// </summary>
+    public Subscription OnPressure(PressureHandler handler)
+    {
+        ArgumentNullException.ThrowIfNull(handler);
+        ulong result;
+        Status.Check(Native.gpupool_pool_on_pressure(
+            NativeHandle,
+            &Callbacks.RunPressureHandler,
+            Callbacks.Retain(handler),
+            &Callbacks.Release,
+            &result));
+        GC.KeepAlive(this);
+        return new Subscription(result, owned: false, this);
     }
 
     /// <summary>

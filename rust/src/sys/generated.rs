@@ -410,8 +410,9 @@ pub struct Library {
     /// Closes a handle of any kind, later. It only queues the work and calls no driver, so
     /// finalizers, deleters and host functions may call it, on any thread and at any time.
     ///
-    /// The queue is emptied by the next call that allocates, guards or reads statistics. A
-    /// discarded guard or transaction covers all that its stream has been given by then.
+    /// The queue is emptied by the next call that allocates, guards or reads statistics, and sooner
+    /// if a pool is closing or another library's memory is wrapped. A discarded guard or
+    /// transaction covers all that its stream has been given by then.
     pub gpupool_discard: unsafe extern "C" fn(h: gpupool_handle),
 
     /// Returns a new pool, which holds no memory until it is used.
@@ -542,16 +543,6 @@ pub struct Library {
         out: *mut gpupool_module,
     ) -> gpupool_status,
 
-    /// Registers a handler to call before an allocation fails for want of memory. Handlers are
-    /// called oldest first, until the request fits.
-    pub gpupool_pool_on_pressure: unsafe extern "C" fn(
-        pool: gpupool_pool,
-        handler: gpupool_pressure_handler,
-        handler_data: *mut c_void,
-        handler_destroy: gpupool_destroy,
-        out: *mut gpupool_subscription,
-    ) -> gpupool_status,
-
     /// `gpupool_pool_alloc` and `gpupool_buffer_partition` in one.
     pub gpupool_pool_alloc_partitioned: unsafe extern "C" fn(
         pool: gpupool_pool,
@@ -579,6 +570,16 @@ pub struct Library {
 
     /// Waits for the work on freed memory, then gives the driver all memory that is not in use.
     pub gpupool_pool_trim: unsafe extern "C" fn(pool: gpupool_pool) -> gpupool_status,
+
+    /// Registers a handler to call before an allocation fails for want of memory. Handlers are
+    /// called oldest first, until the request fits.
+    pub gpupool_pool_on_pressure: unsafe extern "C" fn(
+        pool: gpupool_pool,
+        handler: gpupool_pressure_handler,
+        handler_data: *mut c_void,
+        handler_destroy: gpupool_destroy,
+        out: *mut gpupool_subscription,
+    ) -> gpupool_status,
 
     /// Writes each later allocation and free of device memory to a file, as a trace that `gpupool
     /// replay` and `gpupool view` read. It ends any earlier recording of the pool.
@@ -840,11 +841,12 @@ pub struct Library {
     ) -> gpupool_status,
 
     /// Extends the guard to an array on the device. Consumer is the CUstream that will use the
-    /// array, which is made to wait for the guard's; zero is none.
+    /// array, which is made to wait for the guard's; zero is none. It must be of the buffer's
+    /// context or the guard's. Handles 1 and 2 stand for those streams of both.
     ///
     /// Nothing tells which streams an array has been used on. So unless the consumer is the guard's
     /// own stream and the export ends before the release, the buffer's next use follows all work in
-    /// the context, by a context-wide event.
+    /// those contexts, by a context-wide event.
     pub gpupool_guard_export: unsafe extern "C" fn(
         guard: gpupool_guard,
         consumer: usize,
@@ -1117,11 +1119,11 @@ super::resolve! {
     gpupool_pool_alloc
     gpupool_pool_wrap
     gpupool_pool_load_module
-    gpupool_pool_on_pressure
     gpupool_pool_alloc_partitioned
     gpupool_pool_get_info
     gpupool_pool_set_limit
     gpupool_pool_trim
+    gpupool_pool_on_pressure
     gpupool_pool_start_recording
     gpupool_pool_stop_recording
     gpupool_pool_report

@@ -15,8 +15,9 @@ pub fn quiesce() -> Result<()> {
 /// Closes a handle of any kind, later. It only queues the work and calls no driver, so finalizers,
 /// deleters and host functions may call it, on any thread and at any time.
 ///
-/// The queue is emptied by the next call that allocates, guards or reads statistics. A discarded
-/// guard or transaction covers all that its stream has been given by then.
+/// The queue is emptied by the next call that allocates, guards or reads statistics, and sooner if
+/// a pool is closing or another library's memory is wrapped. A discarded guard or transaction
+/// covers all that its stream has been given by then.
 #[inline]
 pub fn discard(h: impl Handle) -> Result<()> {
     let library = sys::library()?;
@@ -338,29 +339,6 @@ impl Pool {
         Ok(Module::owning(out, self.0.keep()))
     }
 
-    /// Registers a handler to call before an allocation fails for want of memory. Handlers are
-    /// called oldest first, until the request fits.
-    #[inline]
-    pub fn on_pressure(
-        &self,
-        handler: impl Fn(usize) + Send + Sync + 'static,
-    ) -> Result<Subscription> {
-        let library = sys::library()?;
-        let handler = lend_pressure_handler(Some(handler));
-        let mut out = Default::default();
-        let status = unsafe {
-            (library.gpupool_pool_on_pressure)(
-                self.as_raw(),
-                handler.run,
-                handler.data,
-                handler.destroy,
-                &mut out,
-            )
-        };
-        check(status)?;
-        Ok(Subscription::owning(out, self.0.keep()))
-    }
-
     /// [`Pool::alloc_untyped`] and [`Buffer::partition`] in one.
     #[inline]
     pub fn alloc_partitioned_untyped<'h>(
@@ -424,6 +402,29 @@ impl Pool {
         let library = sys::library()?;
         let status = unsafe { (library.gpupool_pool_trim)(self.as_raw()) };
         check(status)
+    }
+
+    /// Registers a handler to call before an allocation fails for want of memory. Handlers are
+    /// called oldest first, until the request fits.
+    #[inline]
+    pub fn on_pressure(
+        &self,
+        handler: impl Fn(usize) + Send + Sync + 'static,
+    ) -> Result<Subscription> {
+        let library = sys::library()?;
+        let handler = lend_pressure_handler(Some(handler));
+        let mut out = Default::default();
+        let status = unsafe {
+            (library.gpupool_pool_on_pressure)(
+                self.as_raw(),
+                handler.run,
+                handler.data,
+                handler.destroy,
+                &mut out,
+            )
+        };
+        check(status)?;
+        Ok(Subscription::owning(out, self.0.keep()))
     }
 
     /// Writes each later allocation and free of device memory to a file, as a trace that `gpupool
@@ -965,11 +966,12 @@ handle!(Guard<'a>, gpupool_guard, gpupool_guard_release);
 
 impl Guard<'_> {
     /// Extends the guard to an array on the device. Consumer is the CUstream that will use the
-    /// array, which is made to wait for the guard's; zero is none.
+    /// array, which is made to wait for the guard's; zero is none. It must be of the buffer's
+    /// context or the guard's. Handles 1 and 2 stand for those streams of both.
     ///
     /// Nothing tells which streams an array has been used on. So unless the consumer is the guard's
     /// own stream and the export ends before the release, the buffer's next use follows all work in
-    /// the context, by a context-wide event.
+    /// those contexts, by a context-wide event.
     ///
     /// # Safety
     ///
