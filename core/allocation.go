@@ -79,7 +79,6 @@ func (a *allocation) unlock() {
 		a.member.arena.vacate(a.member, a.used)
 	case a.release != nil:
 		background.notify(slices.Clone(a.used), a.release)
-		lingering.Add(-1)
 	default:
 		a.pool.freeLive(a.held, a.used)
 	}

@@ -62,6 +62,7 @@ type bufferSlot = handle.Slot[buffer]
 
 type buffer struct {
 	allocation atomic.Pointer[allocation]
+	awaited    atomic.Bool // the allocation has a release notice; for finalizers, which take no lock
 
 	// The allocation's lock guards the rest.
 	extent
@@ -133,10 +134,10 @@ func (p Pool) Wrap(ptr Ptr, count, elementBytes int, stream Stream, options Buff
 	}
 	a := newAllocation(origin{pool: l.pool, memory: options.Memory, label: options.Label, addr: uint64(ptr), bytes: bytes}, written)
 	defer a.unlock()
+	a.release = release
 	b, err := a.publish(extent{0, count, elementBytes})
-	if err == nil && release != nil {
-		a.release = release
-		lingering.Add(1)
+	if err != nil {
+		a.release = nil // the memory never was the pool's
 	}
 	return b, err
 }
@@ -149,6 +150,9 @@ func (a *allocation) publish(place extent) (Buffer, error) {
 	}
 	b := &slot.Value
 	b.allocation.Store(a)
+	if awaited := a.release != nil; awaited != b.awaited.Load() {
+		b.awaited.Store(awaited)
+	}
 	b.extent, b.index = place, len(a.buffers)
 	a.buffers = append(a.buffers, slot)
 	return Buffer(slot.Publish()), nil

@@ -256,8 +256,10 @@ func TestDiscardGivesWrappedMemoryBackWithNoFurtherCall(t *testing.T) {
 	core.Discard(core.Handle(wrap()))
 	r.eventually(func() bool { return releases.Load() == 1 }, "a discarded buffer kept its owner")
 
-	core.Discard(core.Handle(must(wrap().IntoRead(r.stream()))(r)))
-	r.eventually(func() bool { return releases.Load() == 2 }, "a discarded guard kept its buffer's owner")
+	for _, part := range r.split(wrap(), core.Range{Count: 1}, core.Range{Offset: 1, Count: 1}) {
+		core.Discard(core.Handle(part))
+	}
+	r.eventually(func() bool { return releases.Load() == 2 }, "discarded parts kept their owner")
 }
 
 func TestOrderHoldsBetweenDevices(t *testing.T) {

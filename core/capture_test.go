@@ -488,3 +488,40 @@ func TestOpenTransactionThatIsShortOfMemoryLeavesACaptureUnharmed(t *testing.T) 
 		r.blocksUntil(resume, func() error { return errOf(tx.Alloc(kib, 0)) })
 	})
 }
+
+// unseenCapture is capture on a stream that is never named to the pool.
+func (r *rig) unseenCapture(body func()) {
+	r.t.Helper()
+	r.capture(must(r.secondPool().NewStream())(r), body).destroy()
+}
+
+// exported leaves a buffer with work that only a context-wide event can cover.
+func (r *rig) exported(b core.Buffer) core.Buffer {
+	r.t.Helper()
+	g := must(b.ReadBlocking())(r)
+	r.NoError(errors.Join(must(g.Export(0))(r).Close(), g.Release()))
+	return b
+}
+
+func TestAFinalizerAloneBreaksNoCapture(t *testing.T) {
+	r := newCUDALikeRig(t)
+	var released [2]atomic.Bool
+	wrap := func(i int) core.Buffer {
+		return must(r.pool.Wrap(r.othersMemory(kib), kib, 1, 0, core.BufferOptions{}, func(error) { released[i].Store(true) }))(r)
+	}
+	exported, idle := r.exported(wrap(0)), wrap(1)
+	r.unseenCapture(func() {
+		core.Discard(core.Handle(exported))
+		core.Discard(core.Handle(idle))
+		r.eventually(released[1].Load, "the owner was not released")
+	})
+	r.stats()
+	r.eventually(released[0].Load, "the owner was not released")
+}
+
+func TestAnExportThatIsLongOverCostsCloseNoContextWideEvent(t *testing.T) {
+	r := newCUDALikeRig(t)
+	b := r.exported(r.alloc(kib, 0))
+	r.NoError(errors.Join(b.Synchronize(), b.Close(), r.pool.Trim()))
+	r.unseenCapture(func() { r.NoError(r.pool.Close()) })
+}

@@ -2,10 +2,12 @@ package core
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/handle"
 )
 
@@ -20,16 +22,12 @@ var discards struct {
 	ended []*lane // of graphs that were destroyed
 }
 
-// lingering counts what a discard may set free when no further call is to come: pools that are
-// closed and still held, and wrapped memory whose owner wants it back.
-var lingering atomic.Int64
-
 // Discard closes a handle of any kind, later. It only queues the work and calls no driver, so
 // finalizers, deleters and host functions may call it, on any thread and at any time.
 //
-// The queue is emptied by the next call that allocates, guards or reads statistics, and sooner if
-// a pool is closing or another library's memory is wrapped. A discarded guard or transaction
-// covers all that its stream has been given by then.
+// The queue is emptied by the next call that allocates, guards or reads statistics. A discarded
+// guard or transaction covers all that its stream has been given by then. A buffer over another
+// library's memory does not wait for that call, unless it is guarded or needs a context-wide event.
 func Discard(h Handle) {
 	forsakeStreams(h)
 	discards.mu.Lock()
@@ -38,6 +36,21 @@ func Discard(h Handle) {
 	discards.mu.Unlock()
 	if handle.KindOf(uint64(h)) == poolKind || lingering.Load() > 0 {
 		drainSoon()
+	} else if slot := buffers.Get(uint64(h)); slot != nil && slot.Value.awaited.Load() {
+		background.after(nil, func(error) { Buffer(h).closeIfHarmless() })
+	}
+}
+
+// closeIfHarmless closes a buffer unless its release notice would record a context-wide event. At a
+// finalizer's whim, that could break a graph capture that the pool cannot see.
+func (b Buffer) closeIfHarmless() {
+	slot, a, err := b.lock()
+	if err != nil {
+		return
+	}
+	defer a.unlock()
+	if a.guards == 0 && !slices.ContainsFunc(a.used, fence.Fence.NeedsContext) {
+		a.closeBuffer(slot)
 	}
 }
 
@@ -68,6 +81,7 @@ func discardLane(l *lane) {
 	}
 }
 
+// drainSoon is for pools that are going away, on which no further call may come.
 func drainSoon() { background.after(nil, func(error) { drainDiscards() }) }
 
 func drainDiscards() {

@@ -26,7 +26,6 @@ func (l *lane) allocDevice(bytes, align uint64) (heap.Block, error) {
 // allocPinned returns pinned memory that anyone may use at once.
 func (l *lane) allocPinned(bytes uint64) (heap.Block, error) {
 	size := ranges.AlignUp(bytes, ranges.Unit)
-	l.pool.gate.Pass(nil)
 	b, err := l.pool.pinned.Alloc(size)
 	if err == nil {
 		return b, nil
@@ -77,7 +76,9 @@ func (c *ladder) over() bool { return !errors.Is(c.err, heap.ErrFull) }
 // try takes back what is idle anywhere, allocates, and reports whether the climb is over.
 func (c *ladder) try() bool {
 	p := c.lane.pool
-	p.gate.Pass(c.turn)
+	if !c.pinned {
+		p.gate.Pass(c.turn)
+	}
 	drainDiscards()
 	p.staging.evictAll()
 	p.staging.reclaim()
@@ -96,28 +97,46 @@ func (c *ladder) try() bool {
 }
 
 // fits reports whether the request might fit if the pool held only live memory.
-func (c *ladder) fits() bool {
-	if c.pinned {
-		return true
-	}
+func (c *ladder) fits() bool { return c.pinned || c.fitsWith(0) }
+
+// fitsWith is fits on a device that has so many more bytes free.
+func (c *ladder) fitsWith(more uint64) bool {
 	p := c.lane.pool
 	live, _ := p.live.Read()
 	needed := uint64(live) + c.size
 	free, err := p.device.FreeBytes()
-	return needed <= p.heap.Limit() && (err != nil || needed <= p.heap.Reserved()+free)
+	return needed <= p.heap.Limit() && (err != nil || needed <= p.heap.Reserved()+free+more)
 }
 
-// reclaim takes idle memory, then what other streams have freed, then waits for pending frees.
+// reclaim gets all that time alone can bring, from this pool and from those that are closing.
+func (c *ladder) reclaim() bool {
+	for {
+		drainDiscards()
+		leaving := c.lane.pool.departingBytes()
+		if c.reclaimOwn() {
+			return true
+		}
+		if leaving == 0 || c.pinned || !c.fitsWith(leaving) {
+			return false
+		}
+		for backoff := (fence.Backoff{}); c.lane.pool.departingBytes() == leaving && !c.changed(); {
+			time.Sleep(backoff.Next())
+		}
+	}
+}
+
+// reclaimOwn takes idle memory, then what other streams have freed, then waits for pending frees.
 //
 // Other threads may take what it waited for. So after one round it shuts them out, for twice as
-// long each time that they get in, and gives up only once a round had the pool to itself.
-func (c *ladder) reclaim() bool {
+// long each time that they get in, and gives up only once a round had the pool to itself. Not so
+// for pinned memory, of which nothing tells whether a request is hopeless.
+func (c *ladder) reclaimOwn() bool {
 	if c.try() || c.fits() && c.round() {
 		return true
 	}
 	door := &c.lane.pool.gate
 	defer func() { door.Open(c.turn) }()
-	for patience := firstPatience; c.fits(); {
+	for patience := firstPatience; !c.pinned && c.fits(); {
 		if !door.Holds(c.turn) {
 			c.turn, patience = door.Shut(patience), 2*patience
 		}
@@ -170,7 +189,7 @@ func (c *ladder) await(pending fence.Set) bool {
 			}
 			return passed || err != nil
 		})
-		if drainDiscards(); c.observe() != c.seen && c.try() {
+		if c.changed() && c.try() {
 			return true
 		}
 		if failed != nil {
@@ -183,15 +202,22 @@ func (c *ladder) await(pending fence.Set) bool {
 
 // An observation changes whenever memory is allocated or freed, or stops being pending.
 type observation struct {
-	live, pinnedLive int64
-	pendingBytes     uint64
-	pendingFences    int
+	live, pinnedLive         int64
+	pendingBytes, deviceFree uint64
+	pendingFences            int
+}
+
+// changed reports whether another try could end differently.
+func (c *ladder) changed() bool {
+	drainDiscards()
+	return c.observe() != c.seen
 }
 
 func (c *ladder) observe() (o observation) {
 	p := c.lane.pool
 	o.live, _ = p.live.Read()
 	o.pinnedLive, _ = p.pinnedLive.Read()
-	o.pendingBytes, o.pendingFences = p.heap.Usage().Pending, len(c.pending())
+	o.deviceFree, _ = p.device.FreeBytes()
+	o.pendingBytes, o.pendingFences = p.heap.Usage().Pending+p.pinned.PendingBytes(), len(c.pending())
 	return o
 }

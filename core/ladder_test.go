@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -70,6 +71,28 @@ func TestTrimGivesAnotherLibraryTheMemory(t *testing.T) {
 	r.Zero(must(other.Stats())(r).ReservedBytes)
 	r.NoError(r.pool.Trim())
 	must(other.AllocRaw(2*room, 0))(r)
+}
+
+func TestRequestWaitsForThePagesOfADiscardedPool(t *testing.T) {
+	r := newCUDALikeRig(t)
+	old := r.secondPool()
+	s := must(old.NewStream())(r)
+	r.crowd(old, room)
+	resume := r.stall(s)
+	core.Discard(core.Handle(old))
+	r.blocksUntil(resume, func() error { return errOf(r.pool.AllocRaw(2*room, 0)) })
+}
+
+func TestPinnedRequestIsNotKeptWaitingByALaterFreeOnTheSameStream(t *testing.T) {
+	const overHalf = 300 * mib
+	r := openRig(t, "sim", core.PoolOptions{})
+	s, small, large := r.stream(), r.allocPinned(kib), r.allocPinned(overHalf)
+	resume := r.stall(s)
+	r.touch(large.Read(s))
+	r.stall(s)
+	r.touch(small.Read(s))
+	r.NoError(errors.Join(large.Close(), small.Close()))
+	r.blocksUntil(resume, func() error { return errOf(r.pool.Alloc(overHalf, 1, 0, pinned)) })
 }
 
 // most is over half of the room, so that two such blocks never fit.
@@ -255,6 +278,37 @@ func TestNoRequestFailsWhileThreadsTogetherStayUnderTheLimit(t *testing.T) {
 	}
 	churn(func() int { return limit / 2 }, func(i int) bool { return i < largeRequests })
 	r.NoError(threads.Wait())
+}
+
+func TestHopelessRequestFailsThoughAnArenaKeepsFreeing(t *testing.T) {
+	r := openRig(t, "host", core.PoolOptions{Limit: room})
+	s, busy := r.stream(), r.stream()
+	arena := must(r.pool.Arena(64*kib, core.ArenaOptions{}))(r)
+	must(arena.Alloc(kib, 1, core.AccessReadWrite))(r)
+	scattered := make([]core.Ptr, 20)
+	r.NoError(r.pool.AllocRawBatch(slices.Repeat([]int{3 * mib / 2}, len(scattered)), s, scattered))
+	for pair := range slices.Chunk(scattered, 2) {
+		r.NoError(r.pool.FreeRaw(pair[0], s))
+	}
+
+	var done atomic.Bool
+	defer done.Store(true)
+	inFlight := make(chan struct{}, 2)
+	_, finish := r.start(func() (err error) {
+		for !done.Load() && err == nil {
+			inFlight <- struct{}{}
+			err = errors.Join(arena.Resize(128*kib, busy), arena.Resize(64*kib, busy), busy.Enqueue(func() {
+				time.Sleep(5 * time.Millisecond) // a kernel's time, so that some free is always pending
+				<-inFlight
+			}))
+		}
+		return err
+	})
+	r.eventually(func() bool { return len(inFlight) == cap(inFlight) }, "the arena is not busy")
+	_, request := r.start(func() error { return errOf(r.pool.AllocRaw(46*mib, s)) })
+	r.refused(request(), core.ErrOutOfMemory)
+	done.Store(true)
+	r.NoError(finish())
 }
 
 func TestFailureNamesTheCaptureThatKeepsFreedMemory(t *testing.T) {

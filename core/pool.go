@@ -29,7 +29,7 @@ type pool struct {
 	heap      *heap.Heap
 	pinned    *heap.Pinned
 	staging   staging
-	gate      gate.Gate // that every allocation passes
+	gate      gate.Gate // that every request for device memory passes
 	// streamless serves the calls that name no stream.
 	streamless *lane
 

@@ -2,9 +2,15 @@ package core
 
 import (
 	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/gpupool/gpupool/core/internal/fence"
 )
+
+// lingering counts the pools that are closed and still held.
+var lingering atomic.Int64
 
 // Close ends the pool and every handle that came from it, waits for the queued work, and frees
 // the memory. Open guards and transactions stay good, as do graphs captured with the pool: the
@@ -100,10 +106,33 @@ func (p *pool) leave() {
 	}
 }
 
+// departing has, for each *pool that is left to the background, the fence.Set that it waits for.
+var departing sync.Map
+
 func (p *pool) releaseAfter(pending fence.Set) {
+	departing.Store(p, slices.Clone(pending))
 	background.after(pending, func(err error) {
-		go background.unlessQuiet(func() { _ = p.release(err) }) // unpinning waits for every running kernel
+		go func() { // unpinning waits for every running kernel
+			defer departing.Delete(p)
+			background.unlessQuiet(func() { _ = p.release(err) })
+		}()
 	})
+}
+
+// departingBytes is the memory of p's device that closed pools are sure to give back in time.
+func (p *pool) departingBytes() (bytes uint64) {
+	stuck := func(f fence.Fence) bool {
+		_, err := f.Poll()
+		return err != nil || f.Captured()
+	}
+	for key, pending := range departing.Range {
+		other := key.(*pool)
+		if other.info.Driver == p.info.Driver && other.info.Ordinal == p.info.Ordinal &&
+			!background.quiet.Load() && !slices.ContainsFunc(pending.(fence.Set), stuck) {
+			bytes += other.heap.Reserved()
+		}
+	}
+	return bytes
 }
 
 // pendingAtClose covers all work on the pool's memory.

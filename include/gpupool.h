@@ -405,9 +405,10 @@ void gpupool_quiesce(void);
 /* Closes a handle of any kind, later. It only queues the work and calls no driver, so
  * finalizers, deleters and host functions may call it, on any thread and at any time.
  *
- * The queue is emptied by the next call that allocates, guards or reads statistics, and sooner
- * if a pool is closing or another library's memory is wrapped. A discarded guard or transaction
- * covers all that its stream has been given by then.
+ * The queue is emptied by the next call that allocates, guards or reads statistics. A discarded
+ * guard or transaction covers all that its stream has been given by then. A buffer over another
+ * library's memory does not wait for that call, unless it is guarded or needs a context-wide
+ * event.
  *
  * Does not block.
  */

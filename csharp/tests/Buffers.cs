@@ -19,6 +19,20 @@ internal static class Buffers
     }
 
     [Test]
+    public static void ACopyReinterpretsOnlyWhenToldTo()
+    {
+        using var rig = new Rig();
+        using GpuBuffer<int> bits = rig.Pool.Alloc<int>(1);
+        using GpuBuffer<float> floats = rig.Pool.Alloc<float>(1);
+        bits.Fill(BitConverter.SingleToInt32Bits(1.5f), rig.A);
+        Assert.Throws<GpuInvalidArgumentException>(() => floats.CopyFrom(bits, rig.A), "Int32");
+        Assert.Throws<GpuInvalidArgumentException>(() => floats.CopyRange(bits, rig.A, 0, 0, 1), "Int32");
+
+        floats.CopyFrom(bits.As<float>(), rig.A);
+        Assert.Elements<float>([1.5f], floats.Download());
+    }
+
+    [Test]
     public static void AnUntypedBufferTakesBytesAndThenAType()
     {
         using var rig = new Rig();

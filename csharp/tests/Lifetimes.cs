@@ -35,6 +35,15 @@ internal static class Lifetimes
     }
 
     [Test]
+    public static void ThePoolThatABufferNamesStaysOpen()
+    {
+        GpuBuffer<int> sibling = Garbage.Keep(() => new Pool(Rig.Device).Alloc<int>(4).Info().Pool.Alloc<int>(2));
+        Garbage.Collect();
+        using Pool pool = sibling.Info().Pool;
+        Assert.Equal(2, sibling.Download().Length);
+    }
+
+    [Test]
     public static void ACallKeepsItsObjectsAlive()
     {
         using var rig = new Rig(limit: 64 * Rig.MiB);

@@ -140,7 +140,11 @@ func (b *body) result(v *model.Value) {
 		add(&b.setUp, "%s %s;", t, name)
 	}
 	add(&b.args, "&%s", name)
-	if !isConstructor(b.call) {
+	switch {
+	case isConstructor(b.call):
+	case v.Type.Kind == model.StructKind && hasHandles(v.Type.Struct) && b.call.Receiver != nil:
+		name = raise(v.Type, name+", this", "") // what it names lives as long as the object that was asked
+	default:
 		name = raise(v.Type, name, b.ownership(v.Type))
 	}
 	b.results = append(b.results, name)

@@ -96,14 +96,18 @@ func (f file) toNative(s *model.Struct) {
 }
 
 func (f file) fromNative(s *model.Struct) {
+	params, ownership := s.C+" native", borrowed
+	if hasHandles(s) {
+		params, ownership = params+", object? source = null", borrowed+", source"
+	}
 	args := emit.Map(s.Fields, func(field *model.Field) string {
 		value := "native." + field.Name.Pascal()
 		if isHandle(field.Type) && s.Layout == model.Plain {
-			return value + " == 0 ? null : " + raise(field.Type, value, borrowed)
+			return value + " == 0 ? null : " + raise(field.Type, value, ownership)
 		}
-		return raise(field.Type, value, borrowed)
+		return raise(field.Type, value, ownership)
 	})
-	f.List("internal static unsafe "+typeName(s.Name)+" FromNative("+s.C+" native) => new(", args, "", ");")
+	f.List("internal static unsafe "+typeName(s.Name)+" FromNative("+params+") => new(", args, "", ");")
 }
 
 func (f file) exceptions() {

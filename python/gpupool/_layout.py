@@ -62,7 +62,7 @@ class DType(NamedTuple):
         if view.itemsize != self.itemsize:
             return False
         if self.code:
-            return _family(code) == _family(self.code)
+            return _family(code) == _family(self.code) or (code, self.name) == ("h", "bfloat16")
         if view.format == _format_of(self.name):
             return True
         try:
@@ -122,6 +122,7 @@ _CODES = {
     "complex128": "2d",
 }
 _NAMED = {name: DType(name, struct.calcsize(code), code) for name, code in _CODES.items()}
+_BFLOAT16_AND_ITS_BITS = [{"bfloat16", "int16"}, {"bfloat16", "uint16"}]
 
 
 def _numpy() -> Any:
@@ -196,6 +197,8 @@ class Layout:
         # The library refuses what is no buffer.
         ours, theirs = self.dtype, getattr(source, "_layout", self).dtype
         if ours is theirs or ours.raw or theirs.raw:
+            return
+        if ours.code and theirs.code and {ours.name, theirs.name} in _BFLOAT16_AND_ITS_BITS:
             return
         if ours.code != theirs.code or ours.name != theirs.name:
             raise InvalidArgumentError(

@@ -53,6 +53,15 @@ def test_mere_bytes_go_with_any_dtype(pool, stream, np, dtype):
         assert raw.download(bytearray(b"x" * 8)) == bytes(8)
 
 
+@pytest.mark.parametrize("bits", ["int16", "uint16"])
+def test_bfloat16_goes_with_its_bits(pool, stream, np, bits):
+    floats, integers = pool.alloc(1, "bfloat16"), pool.alloc(1, bits)
+    floats.upload(np.array([0x3F80], bits), stream)
+    integers.copy_from(floats, stream)
+    floats.copy_from(integers, stream)
+    assert floats.download(np.empty(1, bits)).tolist() == integers.download().tolist() == [0x3F80]
+
+
 def test_one_dtype_may_be_spelled_in_several_ways(pool, stream, np):
     padded = np.dtype({"names": ["Odd"], "formats": ["i4"], "offsets": [4], "itemsize": 16})
     for dtype, data in [

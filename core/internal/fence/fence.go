@@ -40,11 +40,16 @@ func (f Fence) Record() (err error) {
 	return err
 }
 
+// NeedsContext reports whether to ask after the fence would take a context-wide event.
+func (f Fence) NeedsContext() bool {
+	return !f.Passed() && !f.Captured() && !f.Line.Lasting() && !f.recorded()
+}
+
 // Owe is for a fence that may never get an event, and that ends up where its own pool will not
 // look: on another pool's buffer, or on wrapped memory. The pool then covers it before closing.
 func (f Fence) Owe() {
-	if !f.Passed() && !f.Captured() && !f.Line.Lasting() && !f.recorded() {
-		f.Line.registry.unfenced.Store(true)
+	if f.NeedsContext() {
+		f.Line.registry.owe(f)
 	}
 }
 

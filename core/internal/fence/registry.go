@@ -27,6 +27,7 @@ type Registry struct {
 	added   uint8
 	retired []*Timeline // their streams are gone, and their work may not be
 	reapAt  int
+	owed    Fence // covers all those of Fence.Owe
 }
 
 var timelineIDs atomic.Uint64
@@ -168,6 +169,19 @@ func (r *Registry) recordContext(e driver.Event) error {
 	return r.device.RecordContext(e)
 }
 
+func (r *Registry) owe(f Fence) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.owed.Passed():
+		r.owed = f
+	case r.owed.Line == f.Line:
+		r.owed.Seq = max(r.owed.Seq, f.Seq)
+	default:
+		r.owed = r.context.Next()
+	}
+}
+
 // Pending returns fences that cover every other fence made outside a capture.
 func (r *Registry) Pending() (pending Set) {
 	for _, t := range r.all() {
@@ -180,7 +194,9 @@ func (r *Registry) Pending() (pending Set) {
 	if r.unfenced.Load() {
 		pending = pending.With(r.context.Next())
 	}
-	return pending
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return pending.With(r.owed)
 }
 
 // Close passes every fence and destroys every event. The caller has waited for Pending.

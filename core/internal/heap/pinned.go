@@ -115,6 +115,9 @@ func (p *Pinned) releaseLimbo() bool { return p.limbo.release(fence.NewRound(), 
 // Pending is as Heap.Pending.
 func (p *Pinned) Pending() fence.Set { return p.limbo.fences(false) }
 
+// PendingBytes calls no driver.
+func (p *Pinned) PendingBytes() uint64 { return p.limbo.pendingBytes(nil) }
+
 // Held is as Heap.Held.
 func (p *Pinned) Held() fence.Set { return p.limbo.fences(true) }
 

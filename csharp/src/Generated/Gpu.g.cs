@@ -21,9 +21,10 @@ public static unsafe partial class Gpu
     /// finalizers, deleters and host functions may call it, on any thread and at any time.
     /// </summary>
     /// <remarks>
-    /// The queue is emptied by the next call that allocates, guards or reads statistics, and sooner
-    /// if a pool is closing or another library's memory is wrapped. A discarded guard or
-    /// transaction covers all that its stream has been given by then.
+    /// The queue is emptied by the next call that allocates, guards or reads statistics. A
+    /// discarded guard or transaction covers all that its stream has been given by then. A buffer
+    /// over another library's memory does not wait for that call, unless it is guarded or needs a
+    /// context-wide event.
     /// </remarks>
     public static void Discard(GpuObject h)
     {

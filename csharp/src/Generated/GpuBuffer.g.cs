@@ -35,7 +35,7 @@ public unsafe partial class GpuBuffer : GpuObject
             Status.Check(Native.gpupool_buffer_get_info(NativeHandle, &result));
         }
         GC.KeepAlive(this);
-        return GpuPool.BufferInfo.FromNative(result);
+        return GpuPool.BufferInfo.FromNative(result, this);
     }
 
     /// <summary>

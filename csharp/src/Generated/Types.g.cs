@@ -114,14 +114,14 @@ public readonly partial record struct BufferInfo(
     long Id,
     Pool Pool)
 {
-    internal static unsafe BufferInfo FromNative(gpupool_buffer_info native) => new(
+    internal static unsafe BufferInfo FromNative(gpupool_buffer_info native, object? source = null) => new(
         native.Count,
         native.ElementBytes,
         native.Bytes,
         native.Offset,
         native.Memory,
         native.Id,
-        new Pool(native.Pool, owned: false));
+        new Pool(native.Pool, owned: false, source));
 }
 
 /// <summary>One buffer of a guard over several.</summary>
@@ -135,8 +135,8 @@ public readonly partial record struct Use(GpuBuffer? Buffer, bool Write)
         Write = Write,
     };
 
-    internal static unsafe Use FromNative(gpupool_use native) => new(
-        native.Buffer == 0 ? null : new GpuBuffer(native.Buffer, owned: false),
+    internal static unsafe Use FromNative(gpupool_use native, object? source = null) => new(
+        native.Buffer == 0 ? null : new GpuBuffer(native.Buffer, owned: false, source),
         native.Write);
 }
 
@@ -171,9 +171,9 @@ public readonly partial record struct Arg(ArgKind Kind, GpuBuffer? Buffer, long 
         Float = Float,
     };
 
-    internal static unsafe Arg FromNative(gpupool_arg native) => new(
+    internal static unsafe Arg FromNative(gpupool_arg native, object? source = null) => new(
         native.Kind,
-        native.Buffer == 0 ? null : new GpuBuffer(native.Buffer, owned: false),
+        native.Buffer == 0 ? null : new GpuBuffer(native.Buffer, owned: false, source),
         native.Int,
         native.Float);
 }

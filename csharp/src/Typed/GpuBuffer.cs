@@ -2,6 +2,9 @@ namespace GpuPool;
 
 public partial class GpuBuffer
 {
+    /// <summary>The type of the elements. An untyped buffer holds mere bytes.</summary>
+    internal virtual Type ElementType => typeof(byte);
+
     /// <summary>Returns this buffer with a type for its elements. Disposing either ends both.</summary>
     /// <exception cref="GpuInvalidArgumentException">The elements are of another size.</exception>
     public unsafe GpuBuffer<T> As<T>() where T : unmanaged
@@ -23,6 +26,8 @@ public sealed class GpuBuffer<T> : GpuBuffer where T : unmanaged
 
     /// <summary>The number of elements.</summary>
     public long Count { get; }
+
+    internal override Type ElementType => typeof(T);
 
     /// <inheritdoc cref="GpuBuffer.Upload"/>
     public void Upload(ReadOnlySpan<T> data, GpuStream stream, long offset = 0) => UploadElements(data, stream, offset);
@@ -46,6 +51,15 @@ public sealed class GpuBuffer<T> : GpuBuffer where T : unmanaged
     /// <summary>Sets <paramref name="count"/> elements from <paramref name="offset"/> on, in the stream's order.</summary>
     public void FillRange(T value, GpuStream stream, long offset, long count) =>
         FillRangeElements<T>(new(in value), stream, offset, count);
+
+    /// <inheritdoc cref="GpuBuffer.CopyFrom"/>
+    /// <exception cref="GpuInvalidArgumentException">The elements are of another type, and neither side holds bytes.</exception>
+    public new void CopyFrom(GpuBuffer source, GpuStream stream) => base.CopyFrom(Matching(source), stream);
+
+    /// <inheritdoc cref="GpuBuffer.CopyRange"/>
+    /// <exception cref="GpuInvalidArgumentException">The elements are of another type, and neither side holds bytes.</exception>
+    public new void CopyRange(GpuBuffer source, GpuStream stream, long offset, long sourceOffset, long count) =>
+        base.CopyRange(Matching(source), stream, offset, sourceOffset, count);
 
     /// <inheritdoc cref="GpuBuffer.Read"/>
     public new ReadGuard<T> Read(GpuStream stream) => new(Acquire(stream, write: false, out ulong ptr), ptr, this, stream);
@@ -73,6 +87,15 @@ public sealed class GpuBuffer<T> : GpuBuffer where T : unmanaged
         var parts = new GpuBuffer<T>[ranges.Length];
         for (int i = 0; i < parts.Length; i++) parts[i] = new(untyped[i], ranges[i].Count);
         return parts;
+    }
+
+    private static GpuBuffer Matching(GpuBuffer source)
+    {
+        ArgumentNullException.ThrowIfNull(source);
+        Type theirs = source.ElementType;
+        if (theirs == typeof(T) || theirs == typeof(byte) || typeof(T) == typeof(byte)) return source;
+        throw new GpuInvalidArgumentException(
+            $"the source holds {theirs.Name}, and the buffer {typeof(T).Name}: to copy the bits, pass source.As<{typeof(T).Name}>()");
     }
 
     // The call that guards several buffers also gives their addresses, which saves asking.
