@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define SCALE ((CUfunction)1)
-#define IDLE ((CUfunction)2)  // takes the same parameters and touches nothing, for the fuzzer
+#define IDLE ((CUfunction)2)  // takes the first two parameters and touches nothing, for the fuzzer
 
 static const size_t parameter_bytes[] = {8, 8, 4, 4};
 
@@ -29,7 +29,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *bytes) {
-  if (index >= sizeof parameter_bytes / sizeof *parameter_bytes) return CUDA_ERROR_INVALID_VALUE;
+  if (index >= (function == IDLE ? 2 : sizeof parameter_bytes / sizeof *parameter_bytes)) return CUDA_ERROR_INVALID_VALUE;
   *offset = 0;
   for (size_t i = 0; i < index; i++) *offset += parameter_bytes[i];
   *bytes = parameter_bytes[index];

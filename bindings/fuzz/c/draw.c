@@ -70,6 +70,7 @@ int64_t draw_number(const char *name) {
   if (is(name, "limit") || is(name, "staging_limit")) return PICK(int64_t, 0, 32 << 20, 64 << 20);
   if (is(name, "element_bytes")) return PICK(int64_t, 1, 4, 4, 4, 12);
   if (is(name, "align")) return PICK(int64_t, 0, 1, 16, 256);
+  if (is(name, "x")) return PICK(int64_t, 1, 2, 16);
   if (is(name, "count")) return PICK(int64_t, 0, 1, 4, 16, 16, 16, 4096);
   if (is(name, "bytes")) return PICK(int64_t, 0, 64, 1024, 1 << 16, 1 << 16, 9 << 20);
   return PICK(int64_t, 0, 0, 1, 1, 2, 16);

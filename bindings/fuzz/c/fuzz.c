@@ -83,6 +83,14 @@ static void play_episode(void) {
     OK(gpupool_pool_new_stream(pool, &stream));
     keep_handle("gpupool_stream", stream);
   }
+  // Chance seldom gets as far as a kernel. The host has none.
+  gpupool_module module;
+  gpupool_kernel kernel;
+  if (gpupool_pool_load_module(pool, "idle", 4, &module) == GPUPOOL_OK) {
+    OK(gpupool_module_kernel(module, "idle", &kernel));
+    keep_handle("gpupool_module", module);
+    keep_handle("gpupool_kernel", kernel);
+  }
 
   alarm(PATIENCE_SECONDS);
   pthread_t threads[RACERS];
