@@ -131,7 +131,7 @@ func (c *ladder) reclaim() bool {
 // long each time that they get in, and gives up only once a round had the pool to itself. Not so
 // for pinned memory, of which nothing tells whether a request is hopeless.
 func (c *ladder) reclaimOwn() bool {
-	if c.try() || c.fits() && c.round() {
+	if c.round() {
 		return true
 	}
 	door := &c.lane.pool.gate
@@ -140,7 +140,7 @@ func (c *ladder) reclaimOwn() bool {
 		if !door.Holds(c.turn) {
 			c.turn, patience = door.Shut(patience), 2*patience
 		}
-		if c.try() || c.fits() && c.round() {
+		if c.round() {
 			return true
 		}
 		if !c.waited && door.Holds(c.turn) {
@@ -150,8 +150,12 @@ func (c *ladder) reclaimOwn() bool {
 	return false
 }
 
-// round goes through the frees that are pending now, and reports whether the climb is over.
+// round tries what is idle and then the frees that are pending now, and reports whether the climb
+// is over.
 func (c *ladder) round() bool {
+	if over := c.try(); over || !c.fits() {
+		return over
+	}
 	if !c.pinned {
 		for range c.pending() {
 			if c.lane.cache.Adopt() && c.try() {

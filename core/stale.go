@@ -1,8 +1,6 @@
 package core
 
 import (
-	"slices"
-
 	"github.com/tidwall/btree"
 
 	"github.com/gpupool/gpupool/core/internal/fence"
@@ -26,8 +24,10 @@ func (m *staleMap) mark(from, to uint64, after fence.Set) {
 		return
 	}
 	if m.byEnd.Len() > m.pruneAt {
-		for _, s := range slices.DeleteFunc(m.byEnd.Values(), func(s staleRange) bool { return !s.after.Passed() }) {
-			m.byEnd.Delete(s.to)
+		for _, s := range m.byEnd.Values() {
+			if s.after.Passed() {
+				m.byEnd.Delete(s.to)
+			}
 		}
 		const fewest = 64
 		m.pruneAt = 2*m.byEnd.Len() + fewest

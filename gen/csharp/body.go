@@ -142,7 +142,7 @@ func (b *body) result(v *model.Value) {
 	add(&b.args, "&%s", name)
 	switch {
 	case isConstructor(b.call):
-	case v.Type.Kind == model.StructKind && hasHandles(v.Type.Struct) && b.call.Receiver != nil:
+	case v.Type.Kind == model.StructKind && v.Type.Struct.HasHandles() && b.call.Receiver != nil:
 		name = raise(v.Type, name+", this", "") // what it names lives as long as the object that was asked
 	default:
 		name = raise(v.Type, name, b.ownership(v.Type))

@@ -97,7 +97,7 @@ func (f file) toNative(s *model.Struct) {
 
 func (f file) fromNative(s *model.Struct) {
 	params, ownership := s.C+" native", borrowed
-	if hasHandles(s) {
+	if s.HasHandles() {
 		params, ownership = params+", object? source = null", borrowed+", source"
 	}
 	args := emit.Map(s.Fields, func(field *model.Field) string {

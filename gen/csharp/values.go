@@ -86,10 +86,6 @@ func nativeType(t model.Type) string {
 
 func isHandle(t model.Type) bool { return t.Kind == model.HandleKind || t.Kind == model.AnyHandle }
 
-func hasHandles(s *model.Struct) bool {
-	return slices.ContainsFunc(s.Fields, func(f *model.Field) bool { return isHandle(f.Type) })
-}
-
 func isReference(t model.Type) bool {
 	return isHandle(t) || t.Kind == model.String || t.Kind == model.CallbackKind
 }

@@ -19,6 +19,8 @@
 // and the functions Open, Discard and Quiesce.
 package model
 
+import "slices"
+
 // ABIVersion changes whenever a program built against the previous header would break.
 const ABIVersion = 1
 
@@ -143,6 +145,11 @@ type Struct struct {
 	Decl
 	Layout Layout
 	Fields []*Field
+}
+
+// HasHandles reports whether any field names an object.
+func (s *Struct) HasHandles() bool {
+	return slices.ContainsFunc(s.Fields, func(f *Field) bool { return f.Type.Kind == HandleKind || f.Type.Kind == AnyHandle })
 }
 
 // Field is a field of a struct.

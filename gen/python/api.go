@@ -99,7 +99,7 @@ func (f file) record(s *model.Struct) {
 
 func (f file) liftMethod(s *model.Struct) {
 	origin := ""
-	if hasHandles(s) {
+	if s.HasHandles() {
 		origin = ", origin: object = None"
 	}
 	f.Line("\n@classmethod\ndef _lift(cls, fields: cv.Fields%s) -> typing.Self:", origin)
@@ -113,10 +113,6 @@ func (f file) liftMethod(s *model.Struct) {
 		}
 	}
 	f.Indent(func() { f.List("return cls(", lifted, ",", ")") })
-}
-
-func hasHandles(s *model.Struct) bool {
-	return slices.ContainsFunc(s.Fields, func(f *model.Field) bool { return f.Type.Kind == model.HandleKind })
 }
 
 func fieldType(field *model.Field) string {

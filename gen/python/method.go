@@ -221,7 +221,7 @@ func output(call *model.Func, v *model.Value, hasParents bool) string {
 	if narrow(v.Type) != v.Type {
 		return each("item[0]", "c_"+v.C)
 	}
-	if v.Type.Kind == model.StructKind && hasHandles(v.Type.Struct) && call.Receiver != nil {
+	if v.Type.Kind == model.StructKind && v.Type.Struct.HasHandles() && call.Receiver != nil {
 		return v.Type.Go + "._lift(c_" + v.C + ", self)"
 	}
 	adoption := ""

@@ -22,7 +22,7 @@ func (h *Heap) obtain(c *Cache, size, wanted, align uint64, round fence.Round) (
 		return r, nil
 	}
 	h.sweepHoarders()
-	pending := h.limbo.heldBytes()
+	pending := h.limbo.totalBytes()
 
 	h.mu.Lock()
 	defer h.mu.Unlock()

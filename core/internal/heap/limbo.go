@@ -2,7 +2,6 @@ package heap
 
 import (
 	"container/heap"
-	"iter"
 	"slices"
 	"sync"
 
@@ -97,15 +96,13 @@ func (l *limbo) enqueue(w *waiting) {
 }
 
 // all holds the lock while it yields.
-func (l *limbo) all() iter.Seq[*waiting] {
-	return func(yield func(*waiting) bool) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		for _, list := range append([]queue{l.due}, l.queues...) {
-			for _, w := range list {
-				if !yield(w) {
-					return
-				}
+func (l *limbo) all(yield func(*waiting) bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, list := range append([]queue{l.due}, l.queues...) {
+		for _, w := range list {
+			if !yield(w) {
+				return
 			}
 		}
 	}
@@ -113,7 +110,7 @@ func (l *limbo) all() iter.Seq[*waiting] {
 
 // fences is what to wait for to free the blocks that graphs hold, or else the others.
 func (l *limbo) fences(held bool) (all fence.Set) {
-	for w := range l.all() {
+	for w := range l.all {
 		if w.after.Captured() == held {
 			all = all.Union(w.after)
 		}
@@ -123,7 +120,7 @@ func (l *limbo) fences(held bool) (all fence.Set) {
 
 // pendingBytes counts the blocks that one cache allocated, or with nil, all.
 func (l *limbo) pendingBytes(of *Cache) (bytes uint64) {
-	for w := range l.all() {
+	for w := range l.all {
 		if !w.after.Passed() && (of == nil || of == w.block.cache) {
 			bytes += w.block.span.Size
 		}
@@ -131,8 +128,8 @@ func (l *limbo) pendingBytes(of *Cache) (bytes uint64) {
 	return bytes
 }
 
-// heldBytes is pendingBytes right after a release, in constant time.
-func (l *limbo) heldBytes() uint64 {
+// totalBytes is pendingBytes right after a release, in constant time.
+func (l *limbo) totalBytes() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.bytes
