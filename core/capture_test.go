@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -177,8 +178,8 @@ func TestMemoryFreedInACaptureStaysWithTheGraph(t *testing.T) {
 		other, out := r.stream(), r.filled(size, 0, s)
 		older := r.alloc(size, s)
 		var (
-			held   []core.Ptr
-			theirs core.Buffer
+			held                   []core.Ptr
+			theirs, anotherThreads core.Buffer
 		)
 		g := r.capture(s, func() {
 			newer := r.alloc(size, s)
@@ -187,6 +188,14 @@ func TestMemoryFreedInACaptureStaysWithTheGraph(t *testing.T) {
 			r.NoError(out.CopyFrom(newer, s))
 			held = []core.Ptr{r.touch(older.IntoRead(s)), r.touch(newer.IntoRead(s))}
 			theirs = r.filled(size, 2, other)
+
+			runtime.LockOSThread() // so that the next allocation is on another thread
+			defer runtime.UnlockOSThread()
+			_, finish := r.start(func() (err error) {
+				anotherThreads, err = r.pool.Alloc(size, 1, other, core.BufferOptions{})
+				return errors.Join(err, anotherThreads.Fill([]byte{3}, other), anotherThreads.Synchronize())
+			})
+			r.NoError(finish())
 		})
 		r.NoError(r.pool.Trim())
 		for _, ptr := range held {
@@ -196,9 +205,10 @@ func TestMemoryFreedInACaptureStaysWithTheGraph(t *testing.T) {
 		r.replay(g, s, out)
 		r.holds(out, 1)
 		r.holds(theirs, 2)
+		r.holds(anotherThreads, 3)
 
 		g.destroy()
-		r.NoError(errors.Join(out.Close(), theirs.Close()))
+		r.NoError(errors.Join(out.Close(), theirs.Close(), anotherThreads.Close()))
 		r.trimsToNothing()
 	})
 }

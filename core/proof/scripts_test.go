@@ -130,6 +130,34 @@ var scripts = []struct {
 		w.closePools()
 		w.awaitClosed()
 	}},
+	{"two fences outlive their pool", 0, func(w *workload, first, _ *stream) {
+		b, other := w.bufferOn(first), w.devices[1]
+		var streams []*stream
+		for _, discarded := range []*buffer{w.bufferOn(first), b} {
+			w.addForeignStream(other, false)
+			streams = append(streams, w.streams[len(w.streams)-1])
+			w.discard(w.guardOne(streams[len(streams)-1], use{discarded, true}))
+		}
+		w.must(errors.Join(errorOf(streams[0].handle.Fence()), other.pool.Close()))
+		w.guardOne(first, use{b, false})
+		w.verify()
+		w.closePools()
+		w.awaitClosed()
+	}},
+	{"a transaction ends while it gets its twin", 8 * mebibyte, func(w *workload, first, _ *stream) {
+		pool, all := first.device.pool, w.unusedBlock(first, 8*mebibyte)
+		tx, err := pool.Stage(first.handle, core.StageOptions{})
+		w.must(err)
+		handler, err := pool.OnPressure(func(int) {
+			w.exercise(first, uint64(all.ptr), &all.memory, true)
+			w.free(all, first)
+			w.must(tx.End())
+		})
+		w.must(err)
+		w.refused(errorOf(tx.Alloc(2*mebibyte, 0)), core.ErrInvalidHandle)
+		w.must(handler.Close())
+		w.paintedBlock(w.streams[1], 2*mebibyte)
+	}},
 	{"the host asks for a buffer that is being captured", 0, func(w *workload, first, _ *stream) {
 		b := w.bufferOn(first)
 		w.captureOn(first)
