@@ -1,4 +1,4 @@
-"""What a subject's process can be asked to do."""
+"""What a subject's process can be asked to do with the workloads."""
 
 import contextlib
 import ctypes
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import transformers
 import workloads
+from torch.distributed.tensor import DTensor
 
 import gpupool
 
@@ -43,7 +44,8 @@ def _pass(workload: workloads.Workload) -> None:
 
 def _checksum(tensor: Any) -> int:
     """Changes with any one bit of the tensor."""
-    return int(tensor.detach().flatten().view(torch.int16).sum(dtype=torch.int64))
+    local = tensor.to_local() if isinstance(tensor, DTensor) else tensor
+    return int(local.detach().flatten().view(torch.int16).sum(dtype=torch.int64))
 
 
 @contextlib.contextmanager

@@ -1,21 +1,23 @@
 """A process for each allocator, since PyTorch chooses one as it is imported."""
 
 import faulthandler
+import importlib
 import json
 import multiprocessing
 import os
 import statistics
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 DEFAULT, OURS = "PyTorch default", "gpupool"
+EXPANDABLE, ASYNC = "PyTorch expandable segments", "PyTorch cudaMallocAsync"
 SETTINGS = {
     DEFAULT: "backend:native",
-    "PyTorch expandable segments": "expandable_segments:True",
-    "PyTorch cudaMallocAsync": "backend:cudaMallocAsync",
+    EXPANDABLE: "expandable_segments:True",
+    ASYNC: "backend:cudaMallocAsync",
     OURS: "backend:native",
 }
 
@@ -24,7 +26,7 @@ class JobError(Exception):
     pass
 
 
-def _serve(name: str, orders: Connection) -> None:
+def _serve(name: str, module: str, orders: Connection) -> None:
     faulthandler.enable()
     os.environ.pop("PYTORCH_ALLOC_CONF", None)
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = SETTINGS[name]
@@ -34,9 +36,7 @@ def _serve(name: str, orders: Connection) -> None:
         import gpupool.torch
 
         gpupool.torch.install()
-    from jobs import Jobs
-
-    jobs = Jobs()
+    jobs = importlib.import_module(module).Jobs()
     while True:
         job, arguments = orders.recv()
         try:
@@ -46,11 +46,13 @@ def _serve(name: str, orders: Connection) -> None:
 
 
 class Subject:
-    def __init__(self, name: str) -> None:
+    """A process that runs the methods of a module's class Jobs, under one allocator."""
+
+    def __init__(self, name: str, module: str) -> None:
         self.name = name
         self._orders, theirs = multiprocessing.Pipe()
         fork = multiprocessing.get_context("fork")
-        fork.Process(target=_serve, args=(name, theirs), daemon=True).start()
+        fork.Process(target=_serve, args=(name, module, theirs), daemon=True).start()
         theirs.close()
 
     def begin(self, job: str, *arguments: object) -> None:
@@ -61,24 +63,26 @@ class Subject:
         return results([self])[self.name]
 
 
-def start() -> list[Subject]:
+def start(names: Iterable[str] = SETTINGS, module: str = "jobs") -> list[Subject]:
     if not os.environ.get("GPUPOOL_TEST_DEVICE", "cuda").startswith("cuda"):
         print("needs a GPU")
         sys.exit(77)
-    return [Subject(name) for name in SETTINGS]
+    return [Subject(name, module) for name in names]
 
 
 def results(subjects: Sequence[Subject]) -> dict[str, Any]:
     """Waits for the jobs that were begun, all of them even if one has failed."""
-    answers = {}
+    answers, failures = {}, []
     for subject in subjects:
         try:
-            answers[subject.name] = subject._orders.recv()
+            answer = subject._orders.recv()
         except (EOFError, ConnectionError):
             sys.exit(f"The process for {subject.name} died.")
-    for answer in answers.values():
+        answers[subject.name] = answer
         if isinstance(answer, JobError):
-            raise answer
+            failures.append(answer)
+    if failures:
+        raise failures[0]
     return answers
 
 
@@ -88,7 +92,9 @@ def together(subjects: Sequence[Subject], job: str, *arguments: object) -> dict[
     return results(subjects)
 
 
-def report(row: str, subject: str, unit: str, samples: Sequence[float]) -> None:
+def report(
+    row: str, subject: str, unit: str, samples: Sequence[float], interface: str = "PyTorch"
+) -> None:
     figures = {"median": statistics.median(samples), "min": min(samples), "max": max(samples)}
-    labels = {"row": row, "interface": "PyTorch", "subject": subject, "unit": unit}
+    labels = {"row": row, "interface": interface, "subject": subject, "unit": unit}
     print(json.dumps(labels | {key: round(value, 4) for key, value in figures.items()}), flush=True)

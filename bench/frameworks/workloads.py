@@ -1,4 +1,4 @@
-"""Six PyTorch programs with real architectures, random weights and random inputs.
+"""PyTorch programs with real architectures, random weights and random inputs.
 
 Each function builds its model from the seeds in force and returns a Workload. The shapes of its
 steps are drawn once, so every pass over them asks for the same memory.
@@ -9,7 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import distributed, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultReduceScatter
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils.checkpoint import checkpoint
 from torchvision.models import resnet50
 from transformers import (
     BertConfig,
@@ -149,3 +154,76 @@ def serve_four_streams() -> Workload:
 
     shapes = [(turn, random.randint(1, 96), random.randint(16, 512)) for turn in range(100)]
     return Workload(model, shapes, step)
+
+
+def weight_streaming() -> Workload:
+    """Inference on weights that lie in pinned memory, and are copied in one layer ahead."""
+    width, copier = 2048, torch.cuda.Stream()
+    norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(16)).bfloat16()
+
+    def pinned(rows: int, columns: int) -> Any:
+        return (torch.randn(rows, columns) / rows**0.5).bfloat16().cpu().pin_memory()
+
+    hidden_widths = [random.choice([4096, 6144, 8192]) for _ in norms]
+    stored = [(pinned(width, hidden), pinned(hidden, width)) for hidden in hidden_widths]
+
+    def fetch(layer: int) -> list[Any]:
+        copier.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(copier):
+            return [weight.to(DEVICE, non_blocking=True) for weight in stored[layer]]
+
+    def step(rows: int) -> Any:
+        compute, coming = torch.cuda.current_stream(), fetch(0)
+        x = torch.randn(rows, width, device=DEVICE, dtype=torch.bfloat16)
+        for layer, norm in enumerate(norms):
+            compute.wait_stream(copier)
+            up, down = coming
+            up.record_stream(compute)
+            down.record_stream(compute)
+            if layer + 1 < len(norms):
+                coming = fetch(layer + 1)
+            with torch.no_grad():
+                x = x + nn.functional.gelu(norm(x) @ up) @ down
+        return x.mean(0, dtype=torch.float32).cpu()
+
+    return Workload(norms, [256 * random.randint(16, 64) for _ in range(15)], step)
+
+
+class CheckpointedBlock(nn.Sequential):  # type: ignore[misc]
+    def forward(self, x: Any) -> Any:
+        return x + checkpoint(super().forward, x, use_reentrant=False)
+
+
+class SumOfChunks(DefaultReduceScatter):  # type: ignore[misc]
+    """Replaces the fake process group's reduce-scatter, which leaves its output unwritten."""
+
+    def __call__(self, output_tensor: Any, input_tensor: Any, **_: Any) -> None:
+        torch.sum(input_tensor.view(-1, output_tensor.numel()), 0, out=output_tensor)
+
+
+def fsdp2_train() -> Workload:
+    """The first of eight ranks, with FSDP2's real streams and allocations and no communication."""
+    width, ranks = 2048, 8
+    with torch.device("cpu"):
+        if not distributed.is_initialized():
+            distributed.init_process_group("fake", rank=0, world_size=ranks, store=FakeStore())
+        mesh = init_device_mesh(DEVICE, (ranks,))
+    precision = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+
+    def sharded(module: Any) -> Any:
+        fully_shard(module, mesh=mesh, mp_policy=precision)
+        module.set_custom_reduce_scatter(SumOfChunks())
+        return module
+
+    def block() -> Any:
+        up, down = nn.Linear(width, 4 * width, bias=False), nn.Linear(4 * width, width, bias=False)
+        return CheckpointedBlock(nn.LayerNorm(width), up, nn.GELU(), down)
+
+    # Each block is sharded as it is built, or the whole model would set the peak.
+    model = sharded(nn.Sequential(*(sharded(block()) for _ in range(24)), nn.LayerNorm(width)))
+
+    def loss_of(rows: int) -> Any:
+        x = torch.randn(rows, width, device=DEVICE, dtype=torch.bfloat16)
+        return nn.functional.mse_loss(model(x).float(), x.float())
+
+    return training(model, [16384] * 4, loss_of, autocast=False)
