@@ -33,6 +33,14 @@ PUBLIC gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out
   return status;
 }
 
+HIDDEN gpupool_status go_close_default_pool(const void *);
+PUBLIC gpupool_status gpupool_close_default_pool(const char *device) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_close_default_pool(device));
+  return status;
+}
+
 HIDDEN gpupool_status go_parse_size(const void *, const void *);
 PUBLIC gpupool_status gpupool_parse_size(const char *text, int64_t *out) {
   if (gp_barred()) return gp_refuse(__func__);
@@ -211,6 +219,17 @@ PUBLIC gpupool_status gpupool_pool_wrap(
     (uintptr_t)release_data,
     (uintptr_t)release_destroy,
     out));
+  return status;
+}
+
+HIDDEN gpupool_status go_pool_new_framework(uint64_t, const void *, const void *);
+PUBLIC gpupool_status gpupool_pool_new_framework(
+  gpupool_pool pool,
+  const char *name,
+  gpupool_framework *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_pool_new_framework((uintptr_t)pool, name, out));
   return status;
 }
 
@@ -782,6 +801,88 @@ PUBLIC gpupool_status gpupool_guard_release_synchronized(gpupool_guard guard) {
   if (gp_barred()) return gp_forked ? GPUPOOL_OK : gp_refuse(__func__);
   gpupool_status status;
   CALL_GO(status = go_guard_release_synchronized((uintptr_t)guard));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_begin_capture(uint64_t);
+PUBLIC gpupool_status gpupool_framework_begin_capture(gpupool_framework framework) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_begin_capture((uintptr_t)framework));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_end_capture(uint64_t);
+PUBLIC gpupool_status gpupool_framework_end_capture(gpupool_framework framework) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_end_capture((uintptr_t)framework));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_close(uint64_t);
+PUBLIC gpupool_status gpupool_framework_close(gpupool_framework framework) {
+  if (gp_barred()) {
+    gpupool_discard(framework);
+    return GPUPOOL_OK;
+  }
+  gpupool_status status;
+  CALL_GO(status = go_framework_close((uintptr_t)framework));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_alloc(uint64_t, int64_t, uintptr_t, bool, const void *);
+PUBLIC gpupool_status gpupool_framework_alloc(
+  gpupool_framework framework,
+  int64_t bytes,
+  uintptr_t stream,
+  bool lasting,
+  gpupool_ptr *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_alloc(
+    (uintptr_t)framework,
+    bytes,
+    gp_vouch_foreign(stream),
+    lasting,
+    out));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_alloc_streamless(uint64_t, int64_t, const void *);
+PUBLIC gpupool_status gpupool_framework_alloc_streamless(
+  gpupool_framework framework,
+  int64_t bytes,
+  gpupool_ptr *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_alloc_streamless((uintptr_t)framework, bytes, out));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_free(uint64_t, uint64_t);
+PUBLIC gpupool_status gpupool_framework_free(gpupool_framework framework, gpupool_ptr ptr) {
+  if (gp_forked) return GPUPOOL_OK;
+  gpupool_status status;
+  CALL_GO(status = go_framework_free((uintptr_t)framework, ptr));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_record_use(uint64_t, uint64_t, uint64_t, uintptr_t, bool);
+PUBLIC gpupool_status gpupool_framework_record_use(
+  gpupool_framework framework,
+  gpupool_ptr ptr,
+  gpupool_framework user,
+  uintptr_t stream,
+  bool lasting) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_record_use(
+    (uintptr_t)framework,
+    ptr,
+    (uintptr_t)user,
+    stream,
+    lasting));
   return status;
 }
 

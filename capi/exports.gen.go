@@ -268,6 +268,15 @@ func go_default_pool(pDevice unsafe.Pointer, pOut unsafe.Pointer) (status int32)
 	return 0
 }
 
+//export go_close_default_pool
+func go_close_default_pool(pDevice unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pDevice == nil {
+		return fail(isNull("device"))
+	}
+	return statusOf(core.CloseDefaultPool(goString(pDevice)))
+}
+
 //export go_parse_size
 func go_parse_size(pText unsafe.Pointer, pOut unsafe.Pointer) (status int32) {
 	defer catch(&status)
@@ -402,6 +411,23 @@ func go_pool_wrap(pPool uint64, pPtr uint64, pCount int64, pElementBytes int64, 
 		return fail(err)
 	}
 	*(*core.Buffer)(pOut) = vOut
+	return 0
+}
+
+//export go_pool_new_framework
+func go_pool_new_framework(pPool uint64, pName unsafe.Pointer, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pName == nil {
+		return fail(isNull("name"))
+	}
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Pool(pPool).NewFramework(goString(pName))
+	if err != nil {
+		return fail(err)
+	}
+	*(*core.Framework)(pOut) = vOut
 	return 0
 }
 
@@ -997,6 +1023,64 @@ func go_guard_release_at(pGuard uint64, pFence uint64) (status int32) {
 func go_guard_release_synchronized(pGuard uint64) (status int32) {
 	defer catch(&status)
 	return statusOf(core.Guard(pGuard).ReleaseSynchronized())
+}
+
+//export go_framework_begin_capture
+func go_framework_begin_capture(pFramework uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).BeginCapture())
+}
+
+//export go_framework_end_capture
+func go_framework_end_capture(pFramework uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).EndCapture())
+}
+
+//export go_framework_close
+func go_framework_close(pFramework uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).Close())
+}
+
+//export go_framework_alloc
+func go_framework_alloc(pFramework uint64, pBytes int64, pStream uintptr, pLasting bool, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Framework(pFramework).Alloc(int(pBytes), pStream, pLasting)
+	if err != nil {
+		return fail(err)
+	}
+	*(*core.Ptr)(pOut) = vOut
+	return 0
+}
+
+//export go_framework_alloc_streamless
+func go_framework_alloc_streamless(pFramework uint64, pBytes int64, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Framework(pFramework).AllocStreamless(int(pBytes))
+	if err != nil {
+		return fail(err)
+	}
+	*(*core.Ptr)(pOut) = vOut
+	return 0
+}
+
+//export go_framework_free
+func go_framework_free(pFramework uint64, pPtr uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).Free(core.Ptr(pPtr)))
+}
+
+//export go_framework_record_use
+func go_framework_record_use(pFramework uint64, pPtr uint64, pUser uint64, pStream uintptr, pLasting bool) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).RecordUse(core.Ptr(pPtr), core.Framework(pUser), pStream, pLasting))
 }
 
 //export go_arena_alloc

@@ -1,5 +1,5 @@
 #include "watch.h"
 
-struct watch *_Atomic gp_watches;
+struct watch_table *_Atomic gp_watches;
 
-HIDDEN void gp_use_watches(uintptr_t table) { gp_watches = (struct watch *)table; }
+HIDDEN void gp_use_watches(uintptr_t table) { gp_watches = (struct watch_table *)table; }

@@ -14,15 +14,25 @@ struct watch {
   char padding[40];
 };
 
-HIDDEN extern struct watch *_Atomic gp_watches;
+enum { GP_ID_BITS = 8 };
+
+struct watch_table {
+  struct watch slots[128];
+  _Atomic uint64_t ids[1 << GP_ID_BITS];
+  int (*_Atomic ask_capture)(uintptr_t stream, int *capture_status);
+  int (*_Atomic ask_id)(uintptr_t stream, uint64_t *id);
+};
+
+#define GP_VOUCHED (1ull << 63)
+
+HIDDEN extern struct watch_table *_Atomic gp_watches;
 
 // Returns the handle, with its top bit set if its stream is known to be in no capture.
 static inline uint64_t gp_vouch(uint64_t handle) {
-  const uint64_t vouched = 1ull << 63;
-  if (UNLIKELY(handle & vouched)) return UINT64_MAX; // no handle has that bit
-  struct watch *table = atomic_load_explicit(&gp_watches, memory_order_acquire);
+  if (UNLIKELY(handle & GP_VOUCHED)) return UINT64_MAX; // no handle has that bit
+  struct watch_table *table = atomic_load_explicit(&gp_watches, memory_order_acquire);
   if (UNLIKELY(!table)) return handle;
-  struct watch *watch = &table[handle >> 56];
+  struct watch *watch = &table->slots[handle >> 56];
   if (!atomic_load_explicit(&watch->stream, memory_order_relaxed)) return handle;
 
   watch->readers++; // the stream is not destroyed while there are any
@@ -30,7 +40,21 @@ static inline uint64_t gp_vouch(uint64_t handle) {
   int status;
   bool outside = stream && watch->ask(stream, &status) == 0 && status == 0;
   watch->readers--;
-  return outside ? handle | vouched : handle;
+  return outside ? handle | GP_VOUCHED : handle;
+}
+
+// The same for a CUstream, whose id it leaves in the table.
+static inline uintptr_t gp_vouch_foreign(uintptr_t stream) {
+  const uintptr_t legacy = 1;
+  struct watch_table *table = atomic_load_explicit(&gp_watches, memory_order_acquire);
+  if (stream <= legacy || !table || !table->ask_capture) return stream;
+
+  int status;
+  uint64_t id;
+  if (table->ask_capture(stream, &status) || status || table->ask_id(stream, &id)) return stream;
+  _Atomic uint64_t *found = &table->ids[stream * 0x9e3779b97f4a7c15 >> (64 - GP_ID_BITS)];
+  if (*found != id) *found = id;
+  return stream | GP_VOUCHED;
 }
 
 #endif

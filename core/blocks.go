@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"sync"
 
@@ -21,6 +23,39 @@ var (
 	userLists  = sync.Pool{New: func() any { return new([]*fence.Timeline) }}
 	blockLists = sync.Pool{New: func() any { return new([]rawBlock) }}
 )
+
+func (b *rawBlock) addUser(line *fence.Timeline) {
+	if b.users == nil {
+		b.users = userLists.Get().(*[]*fence.Timeline)
+	}
+	if slices.Contains(*b.users, line) {
+		return
+	}
+	kept := (*b.users)[:0]
+	for _, user := range *b.users {
+		if user = user.Heir(); !user.Cover().Passed() && !slices.Contains(kept, user) {
+			kept = append(kept, user)
+		}
+	}
+	kept = append(kept, line)
+	*b.users = kept
+}
+
+// coverUsers adds to after the work of the block's users but one, and forgets them.
+func (b rawBlock) coverUsers(after fence.Set, except *fence.Timeline) fence.Set {
+	if b.users == nil {
+		return after
+	}
+	for _, user := range *b.users {
+		if user != except {
+			after = after.With(user.Cover())
+		}
+	}
+	clear(*b.users)
+	*b.users = (*b.users)[:0]
+	userLists.Put(b.users)
+	return after
+}
 
 // AllocRaw returns a block that the stream's later work may use, aligned to 256 bytes. With no
 // stream, any work may use it. Zero bytes give the address zero.
@@ -100,10 +135,19 @@ func (l *lane) allocRaw(size int, align uint64) (Ptr, error) {
 
 func (l *lane) handOut(b heap.Block, bytes uint64) Ptr {
 	addr := b.Addr()
-	l.pool.live.Add(&l.live, int64(bytes))
-	l.recordAlloc(addr, bytes, "")
+	l.countAlloc(addr, bytes)
 	l.pool.blocks.Put(l.number, addr, rawBlock{Block: b, bytes: bytes})
 	return Ptr(addr)
+}
+
+func (l *lane) countAlloc(addr, bytes uint64) {
+	l.pool.live.Add(&l.live, int64(bytes))
+	l.recordAlloc(addr, bytes, "")
+}
+
+func (l *lane) countFree(b rawBlock) {
+	l.pool.live.Sub(&l.live, int64(b.bytes))
+	l.recordFree(b.Addr())
 }
 
 // FreeRaw frees a block after the work queued so far on the stream, and on those named to
@@ -113,6 +157,9 @@ func (l *lane) handOut(b heap.Block, bytes uint64) Ptr {
 // With no stream, the block is freed after all work in the context. That takes a context-wide
 // event, which breaks a graph capture on a stream that the pool does not know.
 //
+// Only misuse leaves the block live. If the driver fails on the stream, the block is freed as with
+// no stream, and the error is reported.
+//
 //gpupool:optional stream
 func (p Pool) FreeRaw(ptr Ptr, stream Stream) error {
 	if l := stream.glance(p); l != nil {
@@ -121,10 +168,11 @@ func (p Pool) FreeRaw(ptr Ptr, stream Stream) error {
 			return nil
 		}
 	}
-	l, err := p.enterOn(stream)
-	if err != nil {
-		return classifyRelease(err)
+	l, trouble := p.enterToFree(stream)
+	if l == nil {
+		return trouble
 	}
+	var err error
 	if b, ok := l.pool.blocks.Take(l.number, uint64(ptr)); ok {
 		var at fence.Fence
 		at, err = l.position()
@@ -133,16 +181,33 @@ func (p Pool) FreeRaw(ptr Ptr, stream Stream) error {
 		err = unknownBlock(ptr)
 	}
 	l.leave()
-	return classifyRelease(err)
+	return classifyRelease(cmp.Or(trouble, err))
+}
+
+// enterToFree is enterOn that gets past the driver's errors: with one of those it returns the
+// streamless lane, whose position covers every stream. It returns no lane only for misuse.
+func (p Pool) enterToFree(s Stream) (*lane, error) {
+	l, err := p.enterOn(s)
+	if err == nil || errors.Is(err, ErrInvalidHandle) || errors.Is(err, ErrInvalidArgument) {
+		return l, err
+	}
+	state, closed := pools.get(p)
+	if closed != nil || !state.streamless.hold() {
+		return nil, pools.refuse(p)
+	}
+	if errors.Is(err, ErrCapture) { // an invalidated capture is no fault of the free
+		err = nil
+	}
+	return state.streamless, err
 }
 
 // FreeRawBatch is [Pool.FreeRaw] for each of ptrs, under one fence. It frees all or none.
 //
 //gpupool:optional stream
 func (p Pool) FreeRawBatch(ptrs []Ptr, stream Stream) error {
-	l, err := p.enterOn(stream)
-	if err != nil {
-		return classifyRelease(err)
+	l, trouble := p.enterToFree(stream)
+	if l == nil {
+		return trouble
 	}
 	defer l.leave()
 	taken := blockLists.Get().(*[]rawBlock)
@@ -165,7 +230,7 @@ func (p Pool) FreeRawBatch(ptrs []Ptr, stream Stream) error {
 	for _, b := range *taken {
 		l.freeRaw(b, at)
 	}
-	return classifyRelease(err)
+	return classifyRelease(cmp.Or(trouble, err))
 }
 
 // position covers the work queued so far: on the lane's stream, or with none, in the context.
@@ -177,8 +242,7 @@ func (l *lane) position() (fence.Fence, error) {
 }
 
 func (l *lane) freeRaw(b rawBlock, at fence.Fence) {
-	l.pool.live.Sub(&l.live, int64(b.bytes))
-	l.recordFree(b.Addr())
+	l.countFree(b)
 	if b.users == nil && b.Line() == at.Line && at.Line != nil {
 		l.pool.heap.FreeOnItsStream(b.Block, at.Seq)
 	} else {
@@ -198,17 +262,7 @@ func (l *lane) freeShared(b rawBlock, at fence.Fence) {
 			after = after.With(l.outside.line.Cover())
 		}
 	}
-	if b.users != nil {
-		for _, user := range *b.users {
-			if user != l.line {
-				after = after.With(user.Cover())
-			}
-		}
-		clear(*b.users)
-		*b.users = (*b.users)[:0]
-		userLists.Put(b.users)
-	}
-	l.pool.heap.Free(b.Block, after)
+	l.pool.heap.Free(b.Block, b.coverUsers(after, l.line))
 }
 
 // RecordUse notes that another stream uses a block. The block is then not reused before the work
@@ -220,22 +274,7 @@ func (p Pool) RecordUse(ptr Ptr, stream Stream) error {
 		return err
 	}
 	defer l.leave()
-	known := l.pool.blocks.Update(uint64(ptr), func(b *rawBlock) {
-		if b.users == nil {
-			b.users = userLists.Get().(*[]*fence.Timeline)
-		}
-		if slices.Contains(*b.users, l.line) {
-			return
-		}
-		kept := (*b.users)[:0]
-		for _, user := range *b.users {
-			if user = user.Heir(); !user.Cover().Passed() && !slices.Contains(kept, user) {
-				kept = append(kept, user)
-			}
-		}
-		kept = append(kept, l.line)
-		*b.users = kept
-	})
+	known := l.pool.blocks.Update(uint64(ptr), func(b *rawBlock) { b.addUser(l.line) })
 	if !known && ptr != 0 {
 		return unknownBlock(ptr)
 	}

@@ -17,9 +17,10 @@ var discards struct {
 	// discard while another thread has that in hand.
 	closing sync.Mutex
 
-	mu    sync.Mutex
-	queue []Handle
-	ended []*lane // of graphs that were destroyed
+	mu     sync.Mutex
+	queue  []Handle
+	ended  []*lane // of graphs that were destroyed
+	blocks []frameworkBlock
 }
 
 // Discard closes a handle of any kind, later. It only queues the work and calls no driver, so
@@ -61,12 +62,15 @@ func forsakeStreams(h Handle) {
 		if s, err := streams.get(Stream(h)); err == nil {
 			s.forsake()
 		}
+	case frameworkKind:
+		if f, err := frameworks.get(Framework(h)); err == nil {
+			f.forsake()
+		}
 	case poolKind:
-		streams.each(func(_ Stream, s *stream) {
-			if s.pool.handle == Pool(h) && !s.pool.shared.Load() {
-				s.forsake()
-			}
-		})
+		if p, err := pools.get(Pool(h)); err == nil && !p.shared.Load() {
+			eachOwned(streams, p, func(_ Stream, s *stream) { s.forsake() })
+			eachOwned(frameworks, p, func(_ Framework, f *framework) { f.forsake() })
+		}
 	}
 }
 
@@ -79,6 +83,14 @@ func discardLane(l *lane) {
 	if lingering.Load() > 0 {
 		drainSoon()
 	}
+}
+
+// discardBlock is Discard for a framework's block that could not be freed at once.
+func discardBlock(b frameworkBlock) {
+	discards.mu.Lock()
+	discards.blocks = append(discards.blocks, b)
+	discards.any.Store(true)
+	discards.mu.Unlock()
 }
 
 // drainSoon is for pools that are going away, on which no further call may come.
@@ -94,28 +106,33 @@ func drainQueue() {
 	discards.closing.Lock()
 	defer discards.closing.Unlock()
 	for {
-		var (
-			h     Handle
-			ended *lane
-		)
 		discards.mu.Lock()
-		if n := len(discards.queue); n > 0 {
-			h, discards.queue = discards.queue[n-1], discards.queue[:n-1]
-		} else if n := len(discards.ended); n > 0 {
-			ended, discards.ended[n-1] = discards.ended[n-1], nil
-			discards.ended = discards.ended[:n-1]
-		} else {
+		switch {
+		case len(discards.blocks) > 0:
+			b := popLast(&discards.blocks)
+			discards.mu.Unlock()
+			b.release()
+		case len(discards.queue) > 0:
+			h := popLast(&discards.queue)
+			discards.mu.Unlock()
+			_ = closeUnattended(h) // nobody is left to tell
+		case len(discards.ended) > 0:
+			l := popLast(&discards.ended)
+			discards.mu.Unlock()
+			l.leave()
+		default:
 			discards.any.Store(false)
 			discards.mu.Unlock()
 			return
 		}
-		discards.mu.Unlock()
-		if ended != nil {
-			ended.leave()
-		} else {
-			_ = closeUnattended(h) // nobody is left to tell
-		}
 	}
+}
+
+func popLast[T any](list *[]T) T {
+	last := len(*list) - 1
+	item := (*list)[last]
+	*list = slices.Delete(*list, last, last+1)
+	return item
 }
 
 // closeUnattended neither waits nor touches a stream that its owner may have destroyed.
@@ -151,6 +168,8 @@ func closeUnattended(h Handle) error {
 		return Export(h).Close()
 	case subscriptionKind:
 		return Subscription(h).Close()
+	case frameworkKind:
+		return Framework(h).Close()
 	}
 	return nil
 }

@@ -30,13 +30,14 @@ const (
 	kernelKind
 	subscriptionKind
 	exportKind
+	frameworkKind
 )
 
 var kindNames = map[handle.Kind]string{
 	poolKind: "pool", streamKind: "stream", fenceKind: "fence", bufferKind: "buffer",
 	guardKind: "guard", partitionedKind: "partitioned buffer", transactionKind: "transaction",
 	scopeKind: "scope", arenaKind: "arena", moduleKind: "module", kernelKind: "kernel",
-	subscriptionKind: "subscription", exportKind: "export",
+	subscriptionKind: "subscription", exportKind: "export", frameworkKind: "framework",
 }
 
 // ShareWatches is for the C library alone. It returns the table by which its entry points learn of

@@ -18,8 +18,8 @@ import (
 // Handles, calls in progress, guards and transactions each hold the lane, and the lane holds its
 // pool. That is why things may be closed in any order.
 type lane struct {
+	laneKey
 	pool   *pool
-	stream driver.Stream   // zero for the streamless lane
 	line   *fence.Timeline // nil for the streamless lane
 	cache  *heap.Cache
 	own    bool   // the pool made the stream, and destroys it
@@ -40,12 +40,25 @@ type lane struct {
 	_ [64]byte // keeps the next lane's counters out of this one's cache lines
 }
 
+// A laneKey is what a lane is found by. Only the driver's id tells its stream from an earlier one.
+type laneKey struct {
+	stream driver.Stream // zero for the streamless lane
+	thread int           // the system's id, for a per-thread stream
+	// framework is nil for the pool's own callers. A framework has lanes of its own on every stream.
+	framework *framework
+}
+
 // ended marks holds for good, however many late callers add to it.
 const ended = math.MinInt64 / 2
 
 // newLane returns a lane with one hold. The caller has the pool's lock, or the only reference.
-func (p *pool) newLane(stream driver.Stream, line *fence.Timeline) *lane {
-	l := &lane{pool: p, stream: stream, line: line, cache: p.heap.NewCache(line), number: p.numbered}
+func (p *pool) newLane(key laneKey, line *fence.Timeline) *lane {
+	stamps := line
+	if key.framework != nil {
+		stamps = p.timelines.Context()
+	}
+	cache := p.heap.NewCache(stamps, line != nil && line.Capture() != 0)
+	l := &lane{laneKey: key, pool: p, line: line, cache: cache, number: p.numbered}
 	p.numbered++
 	l.holds.Store(1)
 	p.lanes.Add(l)
@@ -63,9 +76,9 @@ func (p *pool) newOwnLane() (*lane, error) {
 	line.SetLasting()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l := p.newLane(stream, line)
+	l := p.newLane(laneKey{stream: stream}, line)
 	l.own, l.watch = true, watch.Claim()
-	p.byHandle[stream] = l
+	p.byKey[l.laneKey] = l
 	return l, nil
 }
 
@@ -86,8 +99,8 @@ func (l *lane) end() {
 	p.mu.Lock()
 	p.lanes.Remove(l)
 	p.waits.add(l.waits.read())
-	if p.byHandle[l.stream] == l {
-		delete(p.byHandle, l.stream)
+	if p.byKey[l.laneKey] == l {
+		delete(p.byKey, l.laneKey)
 	}
 	p.mu.Unlock()
 
@@ -103,7 +116,9 @@ func (l *lane) end() {
 		_ = p.device.DestroyStream(l.stream) // there is no later chance
 	}
 	if l.outside != nil {
-		l.outside.line.SetCapturing(l.outside.line.Capturing() && l.outside.captured.Load() != l)
+		if l.outside.captured.Load() == l {
+			l.outside.line.SetCapturing(false)
+		}
 		l.outside.leave()
 	}
 	p.leave()
@@ -153,7 +168,7 @@ func (l *lane) captureLane(id uint64) (*lane, error) {
 		p.mu.Unlock()
 		return c, nil
 	}
-	c := p.newLane(l.stream, p.timelines.NewCaptured(l.line, id))
+	c := p.newLane(l.laneKey, p.timelines.NewCaptured(l.line, id))
 	c.outside = l
 	l.hold()
 	err := p.device.OnGraphEnd(l.stream, func() {

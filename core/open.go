@@ -3,6 +3,7 @@ package core
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"strconv"
 	"strings"
@@ -86,12 +87,12 @@ func OpenDriver(device driver.Device, options PoolOptions) (Pool, error) {
 		timelines: fence.NewRegistry(device),
 		heap:      heap.New(device, info, limit),
 		pinned:    heap.NewPinned(device),
-		byHandle:  map[driver.Stream]*lane{},
+		byKey:     map[laneKey]*lane{},
 	}
 	p.limit.Store(int64(options.Limit))
 	p.recording.Store(recording)
 	p.staging.init(p, options.StagingLimit)
-	p.streamless = p.newLane(0, nil)
+	p.streamless = p.newLane(laneKey{}, nil)
 	if p.handle, err = pools.put(p); err != nil {
 		_ = device.Close()
 	}
@@ -158,8 +159,8 @@ var defaultPools struct {
 }
 
 // DefaultPool returns the pool that the whole process shares on a device, named as for [Open].
-// It lasts as long as the process: closing it does nothing. GPUPOOL_LIMIT, such as 8GiB, sets
-// its limit.
+// It lasts until [CloseDefaultPool]: closing its handle does nothing. GPUPOOL_LIMIT, such as 8GiB,
+// sets its limit.
 //
 //gpupool:optional device
 //gpupool:borrowed
@@ -195,6 +196,25 @@ func DefaultPool(device string) (Pool, error) {
 	}
 	defaultPools.byName[device], defaultPools.byName[name] = shared, shared
 	return shared, nil
+}
+
+// CloseDefaultPool closes the shared pool of a device, named as [DeviceInfo] names it, if there is
+// one. Call it before resetting the device: a reset frees every other allocator's memory, but not
+// a pool's. The next [DefaultPool] opens a new one.
+//
+//gpupool:blocking
+func CloseDefaultPool(device string) error {
+	if _, _, numbered, err := parseDevice(device); err != nil || !numbered {
+		return fail(ErrInvalidArgument, `unknown device %q: use "cuda:N" or "host:N"`, device)
+	}
+	defaultPools.Lock()
+	shared := defaultPools.byName[device]
+	maps.DeleteFunc(defaultPools.byName, func(_ string, p Pool) bool { return p == shared })
+	defaultPools.Unlock()
+	if p, err := pools.get(shared); err == nil {
+		p.shared.Store(false)
+	}
+	return shared.Close()
 }
 
 // Devices describes every CUDA device, and then the host.

@@ -50,8 +50,8 @@ type pool struct {
 
 	mu         sync.Mutex
 	lanes      roster.Set[*lane]
-	byHandle   map[driver.Stream]*lane // the latest lane under each driver handle
-	transfer   *lane                   // for downloads; made on first use
+	byKey      map[laneKey]*lane // the latest lane under each
+	transfer   *lane             // for downloads; made on first use
 	handlers   []*subscription
 	peakCached int
 	numbered   uint64     // lanes so far

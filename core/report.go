@@ -84,6 +84,9 @@ func (p *pool) holders(memory Memory) []holder {
 	}
 	if memory == MemoryDevice {
 		p.blocks.Each(func(b rawBlock) { add("raw block", "", b.bytes) })
+		eachOwned(frameworks, p, func(_ Framework, f *framework) {
+			f.blocks.Each(func(b frameworkBlock) { add(f.name+" block", "", b.bytes) })
+		})
 	}
 	regions := map[*arena]bool{}
 	arenas.each(func(_ Arena, a *arena) { regions[a] = true })

@@ -64,7 +64,7 @@ func (p Pool) WrapStream(handle uintptr, lasting bool) (Stream, error) {
 	if raw == driver.PerThread {
 		return 0, fail(ErrInvalidArgument, "handle 2 is a different stream on each thread, so it cannot be kept: create a stream")
 	}
-	l, err := entered.pool.foreignLane(raw, lasting)
+	l, err := entered.pool.foreignLane(laneKey{stream: raw}, lasting)
 	if err != nil {
 		return 0, err
 	}
@@ -79,25 +79,26 @@ func (p *pool) refuseForeign() error {
 }
 
 // foreignLane returns, held, the lane of whichever stream has the handle now.
-func (p *pool) foreignLane(raw driver.Stream, lasting bool) (*lane, error) {
+func (p *pool) foreignLane(key laneKey, lasting bool) (*lane, error) {
+	raw := key.stream
 	id, err := p.identify(raw)
 	if err != nil {
 		return nil, classify(err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l := p.byHandle[raw]
+	l := p.byKey[key]
 	// A capturing stream has no id. Unless it is lasting, each call after the capture asks again.
 	if l == nil || !l.own && raw != driver.Legacy && (id != 0 && id != l.id || id == 0 && lasting) || !l.hold() {
 		if l != nil {
 			l.line.SetCapturing(false) // no call may come to say so
 		}
-		l = p.newLane(raw, p.timelines.New(raw))
+		l = p.newLane(key, p.timelines.New(raw))
 		l.id = id
-		if raw != driver.Legacy {
+		if raw != driver.Legacy && key.framework == nil {
 			l.watch = watch.Claim()
 		}
-		p.byHandle[raw] = l
+		p.byKey[key] = l
 	}
 	l.expose()
 	return l, nil
@@ -122,20 +123,29 @@ func (p *pool) identify(raw driver.Stream) (uint64, error) {
 	return p.device.StreamID(raw)
 }
 
-// publish turns the caller's hold on l into a handle.
-func (l *lane) publish(lasting bool) (Stream, error) {
+// newStream takes over the caller's hold on l.
+func (l *lane) newStream(lasting bool) *stream {
 	s := &stream{owned: owned{l.pool}, lasting: lasting}
 	s.lane.Store(l)
-	var watched watch.Slot
 	if lasting {
 		l.pool.mu.Lock()
+		defer l.pool.mu.Unlock()
 		l.promises.Add(1)
 		l.line.SetLasting()
-		if watched = l.watch; l.line.Capturable() {
+		if l.line.Capturable() {
 			l.expose()
 		}
-		l.pool.mu.Unlock()
 	}
+	return s
+}
+
+// publish turns the caller's hold on l into a handle.
+func (l *lane) publish(lasting bool) (Stream, error) {
+	var watched watch.Slot
+	if lasting {
+		watched = l.watch
+	}
+	s := l.newStream(lasting)
 	h, err := streams.putWatched(s, watched)
 	if err != nil {
 		s.close()
@@ -201,13 +211,22 @@ func (s Stream) enter() (*lane, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := state.pool.device.Fault(); err != nil {
+	l, err := state.enter(vouched)
+	if l == nil && err == nil {
+		err = streams.refuse(s)
+	}
+	return l, err
+}
+
+// enter returns neither a lane nor an error if the stream is closed.
+func (s *stream) enter(vouched bool) (*lane, error) {
+	if err := s.pool.device.Fault(); err != nil {
 		return nil, classify(err)
 	}
 	for {
-		l := state.lane.Load()
+		l := s.lane.Load()
 		if l == nil {
-			return nil, streams.refuse(s)
+			return nil, nil
 		}
 		if !l.hold() {
 			continue
@@ -219,7 +238,7 @@ func (s Stream) enter() (*lane, error) {
 			l.leave()
 			return c, err
 		}
-		if state.lasting {
+		if s.lasting {
 			return l, nil
 		}
 		id, err := l.pool.device.StreamID(l.stream)
@@ -227,7 +246,7 @@ func (s Stream) enter() (*lane, error) {
 			return l, nil
 		}
 		if err == nil {
-			err = state.rebind(l)
+			err = s.rebind(l)
 		}
 		if l.leave(); err != nil {
 			return nil, classify(err)
@@ -255,7 +274,7 @@ func (s Stream) glance(p Pool) *lane {
 
 // rebind follows a foreign handle to the stream that has it now.
 func (s *stream) rebind(old *lane) error {
-	l, err := s.pool.foreignLane(old.stream, false)
+	l, err := s.pool.foreignLane(old.laneKey, false)
 	if err != nil {
 		return err
 	}

@@ -73,6 +73,7 @@ func (p Pool) shut() (*pool, error) {
 
 func (p *pool) closeHandles() {
 	closeOwned(streams, p, Stream.Close)
+	closeOwned(frameworks, p, Framework.Close)
 	p.closeScopes()
 	closeOwned(arenas, p, Arena.Close)
 	closeOwned(partitioneds, p, Partitioned.Close)
@@ -88,14 +89,23 @@ type owned struct{ pool *pool }
 
 func (o owned) owner() *pool { return o.pool }
 
-func closeOwned[H ~uint64, T any, P interface {
+// ownedPointer is a pointer to an object that embeds owned.
+type ownedPointer[T any] interface {
 	*T
 	owner() *pool
-}](d directory[H, T], p *pool, end func(H) error) {
+}
+
+func eachOwned[H ~uint64, T any, P ownedPointer[T]](d directory[H, T], p *pool, visit func(H, *T)) {
 	d.each(func(h H, object *T) {
 		if P(object).owner() == p {
-			_ = end(h) // a fault, which Close reports once
+			visit(h, object)
 		}
+	})
+}
+
+func closeOwned[H ~uint64, T any, P ownedPointer[T]](d directory[H, T], p *pool, end func(H) error) {
+	eachOwned[H, T, P](d, p, func(h H, _ *T) {
+		_ = end(h) // a fault, which Close reports once
 	})
 }
 

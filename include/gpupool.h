@@ -145,6 +145,16 @@ typedef struct gpupool_buffer_opaque *gpupool_buffer;
  */
 typedef struct gpupool_guard_opaque *gpupool_guard;
 
+/* Stands in for the allocator of a library such as PyTorch or CuPy, and keeps the rule that
+ * programs for those rely on. A freed block is reused at once on the stream that allocated it.
+ * It reaches any other stream or library, or the driver, only after all work in the context that
+ * was queued when it was freed.
+ *
+ * To learn that, the pool records a context-wide event when it would otherwise grow. Such an
+ * event breaks a graph capture, so tell the pool of each with gpupool_framework_begin_capture.
+ */
+typedef struct gpupool_framework_opaque *gpupool_framework;
+
 /* A region of fixed capacity that holds buffers. Since their addresses come only from guards, it
  * can be compacted and resized while they live.
  */
@@ -428,12 +438,20 @@ gpupool_status gpupool_open(
   gpupool_pool *out);
 
 /* Returns the pool that the whole process shares on a device, named as for gpupool_open. It
- * lasts as long as the process: closing it does nothing. GPUPOOL_LIMIT, such as 8GiB, sets its
- * limit.
+ * lasts until gpupool_close_default_pool: closing its handle does nothing. GPUPOOL_LIMIT, such
+ * as 8GiB, sets its limit.
  *
  * Does not block. device may be NULL. The caller borrows *out, and need not end it.
  */
 gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out);
+
+/* Closes the shared pool of a device, named as gpupool_device_info names it, if there is one.
+ * Call it before resetting the device: a reset frees every other allocator's memory, but not a
+ * pool's. The next gpupool_default_pool opens a new one.
+ *
+ * May block.
+ */
+gpupool_status gpupool_close_default_pool(const char *device);
 
 /* Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
  *
@@ -496,6 +514,9 @@ gpupool_status gpupool_pool_alloc_raw_batch(
  * With no stream, the block is freed after all work in the context. That takes a context-wide
  * event, which breaks a graph capture on a stream that the pool does not know.
  *
+ * Only misuse leaves the block live. If the driver fails on the stream, the block is freed as
+ * with no stream, and the error is reported.
+ *
  * Does not block. stream may be NULL.
  */
 gpupool_status gpupool_pool_free_raw(gpupool_pool pool, gpupool_ptr ptr, gpupool_stream stream);
@@ -553,6 +574,15 @@ gpupool_status gpupool_pool_wrap(
   void *release_data,
   gpupool_destroy release_destroy,
   gpupool_buffer *out);
+
+/* Returns the pool's side of one library's allocator. Reports give its blocks the name.
+ *
+ * Does not block. The caller owns *out: end it with gpupool_framework_close.
+ */
+gpupool_status gpupool_pool_new_framework(
+  gpupool_pool pool,
+  const char *name,
+  gpupool_framework *out);
 
 /* Loads PTX or a cubin. If it does not compile, the error has the compiler's log.
  *
@@ -985,6 +1015,83 @@ gpupool_status gpupool_guard_release_at(gpupool_guard guard, gpupool_fence fence
  * Does not block. On success, ends guard.
  */
 gpupool_status gpupool_guard_release_synchronized(gpupool_guard guard);
+
+/* ---- Framework ------------------------------------------------------------------------------- */
+
+/* Says that a graph capture is about to begin, on any stream of the context. Until
+ * gpupool_framework_end_capture, memory that is freed stays with its stream. Captures may
+ * overlap.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_framework_begin_capture(gpupool_framework framework);
+
+/* Says that a capture has ended, or has failed to begin.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_framework_end_capture(gpupool_framework framework);
+
+/* Frees the blocks that are still live, and ends the captures. It does not wait.
+ *
+ * Does not block. Ends framework.
+ */
+gpupool_status gpupool_framework_close(gpupool_framework framework);
+
+/* Returns a block for work on a CUstream. Its address and size are multiples of 512 bytes. Zero
+ * bytes give the address zero. It blocks only when memory is short.
+ *
+ * Handles 0 and 1 are the legacy stream, and 2 is the calling thread's. Say lasting only if the
+ * stream will outlive the framework. Any other is touched only during calls that name it.
+ *
+ * What is allocated in a capture is reused only there, until the graph is destroyed. Once any
+ * call has named a stream in a capture, the stream's older blocks that are freed in it wait for
+ * that too.
+ *
+ */
+gpupool_status gpupool_framework_alloc(
+  gpupool_framework framework,
+  int64_t bytes,
+  uintptr_t stream,
+  bool lasting,
+  gpupool_ptr *out);
+
+/* gpupool_framework_alloc for a library that names no streams, such as Numba. Any work may use
+ * the block, and nothing reuses it before all work in the context.
+ *
+ * So that a host that runs ahead does not fill the device, it waits for that work, rather than
+ * grow, once more than ten such blocks or a fifth of the device are pending.
+ *
+ * May block.
+ */
+gpupool_status gpupool_framework_alloc_streamless(
+  gpupool_framework framework,
+  int64_t bytes,
+  gpupool_ptr *out);
+
+/* Takes a block back. The address zero is ignored.
+ *
+ * It calls no driver and waits for no call that does, so finalizers, deleters and host functions
+ * may call it, on any thread. It works after a device fault too.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_framework_free(gpupool_framework framework, gpupool_ptr ptr);
+
+/* Notes that another stream uses a block. Not even the block's own stream then reuses it before
+ * the work that this one has queued when it is freed. No stream is made to wait.
+ *
+ * The stream is as for gpupool_framework_alloc, and belongs to user, which may be on another
+ * device. If it is not lasting, the block waits for all work in that stream's context.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_framework_record_use(
+  gpupool_framework framework,
+  gpupool_ptr ptr,
+  gpupool_framework user,
+  uintptr_t stream,
+  bool lasting);
 
 /* ---- Arena ----------------------------------------------------------------------------------- */
 

@@ -47,8 +47,9 @@ type Info struct {
 	Granularity uint64
 	// ForeignStreams says whether callers can have streams that the pool did not make.
 	ForeignStreams bool
-	// AskCapture is the address of a C function like cuStreamIsCapturing, or zero.
-	AskCapture uintptr
+	// AskCapture and AskID are the addresses of C functions like cuStreamIsCapturing and
+	// cuStreamGetId, or zero.
+	AskCapture, AskID uintptr
 }
 
 // Device is one device in one context. Devices of the same driver can wait on each other's

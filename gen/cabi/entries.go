@@ -45,7 +45,10 @@ func entry(w *emit.Writer, f *model.Func) {
 }
 
 func argument(p model.CParam) string {
-	if p.Value.Vouched {
+	switch {
+	case p.Value.Vouched && p.Value.Type.Kind == model.Uintptr:
+		return "gp_vouch_foreign(" + p.Name + ")"
+	case p.Value.Vouched:
 		return "gp_vouch(" + wireOf(p).cast + p.Name + ")"
 	}
 	return wireOf(p).cast + p.Name
@@ -53,6 +56,10 @@ func argument(p model.CParam) string {
 
 // refusal writes what the call does in a forked child or inside a host function.
 func refusal(w *emit.Writer, f *model.Func) {
+	if f.Anywhere {
+		w.Line("if (gp_forked) return GPUPOOL_OK;")
+		return
+	}
 	var steps []string
 	for _, p := range f.CParams {
 		if p.Role == model.DestroyParam {

@@ -10,8 +10,8 @@ import (
 type directives map[string][]string
 
 var (
-	flagDirectives  = []string{"go-only", "destructor", "blocking", "property", "borrowed", "vouched"}
-	valueDirectives = []string{"parent", "consumes", "optional", "out"}
+	flagDirectives  = []string{"go-only", "destructor", "blocking", "property", "borrowed", "vouched", "anywhere"}
+	valueDirectives = []string{"parent", "consumes", "optional", "out", "foreign"}
 )
 
 func (d directives) has(name string) bool {

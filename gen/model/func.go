@@ -20,6 +20,7 @@ func (l *loader) lowerFunc(decl *ast.FuncDecl) {
 		Decl:       Decl{Name: name, C: Prefix + name.Snake()},
 		Destructor: directives.has("destructor"), Blocking: directives.has("blocking"),
 		Property: directives.has("property"), Borrowed: directives.has("borrowed"),
+		Anywhere: directives.has("anywhere"),
 	}
 	owner, key := "", string(name)
 	if recv := signature.Recv(); recv != nil {
@@ -49,7 +50,7 @@ func (l *loader) lowerFunc(decl *ast.FuncDecl) {
 	l.applyDirectives(f, decl, directives)
 	for _, v := range f.Inputs() {
 		byType := v.Type.Kind == HandleKind && v.Type.Handle.Vouched && !f.Destructor && !f.Property
-		v.Vouched = byType || v == f.Receiver && directives.has("vouched")
+		v.Vouched = v.Vouched || byType || v == f.Receiver && directives.has("vouched")
 	}
 	l.classify(f, pos)
 	l.lowerToC(f, pos)
@@ -119,6 +120,8 @@ func (l *loader) applyDirectives(f *Func, decl *ast.FuncDecl, directives directi
 				v.Optional = true
 			case directive == "out" && v.Type.Kind == Slice:
 				v.Out = true
+			case directive == "foreign" && v.Type.Kind == Uintptr:
+				v.Vouched = true
 			case directive == "consumes" && v.Type.Kind == HandleKind:
 				v.Consumed = true
 			case directive == "parent" && (v.Type.Kind == HandleKind || v.Type.Kind == Slice):
@@ -168,6 +171,8 @@ func (l *loader) classify(f *Func, pos token.Pos) {
 	switch {
 	case !f.Fallible && (f.Owner != nil || len(f.Results) > 0 || f.Name != "Discard" && f.Name != "Quiesce"):
 		l.refuse(pos, "%s must return an error last", f.Name)
+	case f.Anywhere && (!f.Frees || f.Destructor):
+		l.errorf(pos, "//gpupool:anywhere is for calls that free memory, which %s is not", f.Name)
 	case f.Property && (f.Owner == nil || len(f.Params) > 0 || len(f.Results) != 1):
 		l.errorf(pos, "property %s must be a method with no parameter and one result", f.Name)
 	case f.Destructor && (f.Owner == nil || len(f.Params)+len(f.Results) > 0):

@@ -233,8 +233,8 @@ func (f file) undoing(undo []string, body func()) {
 
 // ctypesUndo gives back what the call has made. After a failure its outputs are all zero.
 func ctypesUndo(call *model.Func) []string {
-	if free := frees[call.C]; free != "" {
-		return []string{fmt.Sprintf("_library.free(%q, c_%s, c_%s, c_stream)", free, call.Receiver.C, call.Outputs()[0].C)}
+	if free, ok := frees[call.C]; ok {
+		return []string{fmt.Sprintf("_library.free(%q, c_%s, c_%s%s)", free.call, call.Receiver.C, call.Outputs()[0].C, free.after)}
 	}
 	return emit.Map(ownedOutputs(call), func(v *model.Value) string {
 		if v.Type.Kind == model.Slice {

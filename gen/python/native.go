@@ -129,13 +129,13 @@ func (n native) unlessInterrupted(f *model.Func, handles []*model.Value) {
 		}
 		return "discard(c_" + v.C + ")"
 	})
-	if free := frees[f.C]; free != "" {
+	if free, ok := frees[f.C]; ok {
 		out := f.Outputs()[0]
 		ptrs := "c_" + out.C
 		if out.Type.Kind == model.Slice {
 			ptrs += ".buf, " + ptrs + ".len"
 		}
-		undo = append(undo, fmt.Sprintf("fn_%s(c_%s, %s, c_stream)", strings.TrimPrefix(free, model.Prefix), f.Receiver.C, ptrs))
+		undo = append(undo, fmt.Sprintf("fn_%s(c_%s, %s%s)", strings.TrimPrefix(free.call, model.Prefix), f.Receiver.C, ptrs, free.after))
 	}
 	if len(undo) > 0 {
 		n.Line("UNDO_IF_INTERRUPTED(%s);", strings.Join(undo, "; "))

@@ -39,11 +39,16 @@ func sizesOf(f *model.Func) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(sizes[f.C], name) })
 }
 
-// frees gives, for each call that returns raw addresses, the call that frees them.
-var frees = map[string]string{
-	"gpupool_pool_alloc_raw":         "gpupool_pool_free_raw",
-	"gpupool_pool_alloc_raw_aligned": "gpupool_pool_free_raw",
-	"gpupool_pool_alloc_raw_batch":   "gpupool_pool_free_raw_batch",
+// A freeing is a call that takes back raw addresses. after is what follows them among its arguments.
+type freeing struct{ call, after string }
+
+// frees has one for each call that returns raw addresses.
+var frees = map[string]freeing{
+	"gpupool_pool_alloc_raw":             {"gpupool_pool_free_raw", ", c_stream"},
+	"gpupool_pool_alloc_raw_aligned":     {"gpupool_pool_free_raw", ", c_stream"},
+	"gpupool_pool_alloc_raw_batch":       {"gpupool_pool_free_raw_batch", ", c_stream"},
+	"gpupool_framework_alloc":            {"gpupool_framework_free", ""},
+	"gpupool_framework_alloc_streamless": {"gpupool_framework_free", ""},
 }
 
 // isPath reports whether the parameter names a file, and so may be any os.PathLike.

@@ -24,9 +24,12 @@ var (
 	// promises are what the caller of an unsafe call or option vouches for. Whatever takes an
 	// address is unsafe without being listed.
 	promises = map[string]string{
-		"gpupool_pool_free_raw":       blocksPromise,
-		"gpupool_pool_free_raw_batch": blocksPromise,
-		"gpupool_pool_record_use":     "The block must be the caller's.",
+		"gpupool_pool_free_raw":        blocksPromise,
+		"gpupool_pool_free_raw_batch":  blocksPromise,
+		"gpupool_pool_record_use":      "The block must be the caller's.",
+		"gpupool_framework_alloc":      "The stream must be a live `CUstream`, and if it is lasting, outlive the framework.",
+		"gpupool_framework_free":       blocksPromise,
+		"gpupool_framework_record_use": "The block must be the caller's, and the stream as for `alloc`.",
 		"gpupool_pool_wrap": "The memory must be of the stated kind and size, must stay until the " +
 			"release, and must be reached only through the buffer until then.",
 		"gpupool_pool_wrap_stream": "The handle must be a live `CUstream` whenever the pool may touch " +

@@ -23,6 +23,7 @@ __all__ = [
     "DeviceInfo",
     "Dim",
     "Export",
+    "Framework",
     "Memory",
     "Module",
     "Range",
@@ -32,6 +33,7 @@ __all__ = [
     "Subscription",
     "Use",
     "View",
+    "close_default_pool",
     "default_pool",
     "parse_size",
 ]
@@ -429,6 +431,9 @@ class PoolBase(Owner):
         With no stream, the block is freed after all work in the context. That takes a
         context-wide event, which breaks a graph capture on a stream that the pool does not
         know.
+
+        Only misuse leaves the block live. If the driver fails on the stream, the block is
+        freed as with no stream, and the error is reported.
         """
         _calls.pool_free_raw(self, ptr, stream)
 
@@ -497,6 +502,16 @@ class PoolBase(Owner):
         try:
             parents = (self, self._parents)
             return gpupool.Buffer._adopt(c_out, parents)
+        except BaseException:
+            _calls._library.discard(c_out)
+            raise
+
+    def new_framework(self, name: str) -> gpupool.Framework:
+        """Returns the pool's side of one library's allocator. Reports give its blocks the name."""
+        c_out = _calls.pool_new_framework(self, name)
+        try:
+            parents = (self, self._parents)
+            return gpupool.Framework._adopt(c_out, parents)
         except BaseException:
             _calls._library.discard(c_out)
             raise
@@ -1039,6 +1054,86 @@ class GuardBase(Owner):
             self._views.take_over(self)
 
 
+class Framework(Owner):
+    """Stands in for the allocator of a library such as PyTorch or CuPy, and keeps the rule that
+    programs for those rely on. A freed block is reused at once on the stream that allocated
+    it. It reaches any other stream or library, or the driver, only after all work in the
+    context that was queued when it was freed.
+
+    To learn that, the pool records a context-wide event when it would otherwise grow. Such an
+    event breaks a graph capture, so tell the pool of each with `Framework.begin_capture`.
+
+    A `with` block ends in `close`.
+    """
+
+    def begin_capture(self) -> None:
+        """Says that a graph capture is about to begin, on any stream of the context. Until
+        `Framework.end_capture`, memory that is freed stays with its stream. Captures may
+        overlap.
+        """
+        _calls.framework_begin_capture(self)
+
+    def end_capture(self) -> None:
+        """Says that a capture has ended, or has failed to begin."""
+        _calls.framework_end_capture(self)
+
+    def close(self) -> None:
+        """Frees the blocks that are still live, and ends the captures. It does not wait."""
+        _calls.framework_close(self)
+        self._owned, self._parents = False, ()
+
+    def alloc(self, nbytes: int, stream: int | None = None, lasting: bool = False) -> int:
+        """Returns a block for work on a CUstream. Its address and size are multiples of 512
+        bytes. Zero bytes give the address zero. It blocks only when memory is short.
+
+        Handles 0 and 1 are the legacy stream, and 2 is the calling thread's. Say lasting only
+        if the stream will outlive the framework. Any other is touched only during calls that
+        name it.
+
+        What is allocated in a capture is reused only there, until the graph is destroyed.
+        Once any call has named a stream in a capture, the stream's older blocks that are
+        freed in it wait for that too.
+        """
+        return _calls.framework_alloc(self, nbytes, 0 if stream is None else stream, lasting)
+
+    def alloc_streamless(self, nbytes: int) -> int:
+        """`Framework.alloc` for a library that names no streams, such as Numba. Any work may use
+        the block, and nothing reuses it before all work in the context.
+
+        So that a host that runs ahead does not fill the device, it waits for that work,
+        rather than grow, once more than ten such blocks or a fifth of the device are pending.
+
+        May block, without holding the GIL.
+        """
+        return _calls.framework_alloc_streamless(self, nbytes)
+
+    def free(self, ptr: int) -> None:
+        """Takes a block back. The address zero is ignored.
+
+        It calls no driver and waits for no call that does, so finalizers, deleters and host
+        functions may call it, on any thread. It works after a device fault too.
+        """
+        _calls.framework_free(self, ptr)
+
+    def record_use(
+        self,
+        ptr: int,
+        user: gpupool.Framework,
+        stream: int,
+        lasting: bool = False,
+    ) -> None:
+        """Notes that another stream uses a block. Not even the block's own stream then reuses it
+        before the work that this one has queued when it is freed. No stream is made to wait.
+
+        The stream is as for `Framework.alloc`, and belongs to user, which may be on another
+        device. If it is not lasting, the block waits for all work in that stream's context.
+        """
+        _calls.framework_record_use(self, ptr, user, stream, lasting)
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
 class ArenaBase(Owner):
     """A region of fixed capacity that holds buffers. Since their addresses come only from
     guards, it can be compacted and resized while they live.
@@ -1423,11 +1518,21 @@ class Subscription(Owner):
 
 def default_pool(device: str = "auto") -> gpupool.Pool:
     """Returns the pool that the whole process shares on a device, named as for `Pool`. It lasts
-    as long as the process: closing it does nothing. GPUPOOL_LIMIT, such as 8GiB, sets its
-    limit.
+    until `close_default_pool`: closing its handle does nothing. GPUPOOL_LIMIT, such as 8GiB,
+    sets its limit.
     """
     c_out = _calls.default_pool(device)
     return gpupool.Pool._adopt(c_out, owned=False)
+
+
+def close_default_pool(device: str = "auto") -> None:
+    """Closes the shared pool of a device, named as `DeviceInfo` names it, if there is one. Call
+    it before resetting the device: a reset frees every other allocator's memory, but not a
+    pool's. The next `default_pool` opens a new one.
+
+    May block, without holding the GIL.
+    """
+    _calls.close_default_pool(device)
 
 
 def parse_size(text: str) -> int:

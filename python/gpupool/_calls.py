@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="145c28a8b364ae70", calls=globals())
+_library = Library(abi_version=1, fingerprint="b467d05fde35fa78", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -302,6 +302,11 @@ def default_pool(device: str) -> int:
     return c_out.value
 
 
+def close_default_pool(device: str) -> None:
+    c_device = cv.to_string(device, "device")
+    _library.call_or_collect("gpupool_close_default_pool", c_device)
+
+
 def parse_size(text: str) -> int:
     c_text = cv.to_string(text, "text")
     c_out = ct.c_int64()
@@ -479,6 +484,18 @@ def pool_wrap(
             *cv.to_callback(release, "release", _NOTICE),
             ct.byref(c_out),
         )
+        return c_out.value
+    except BaseException:
+        _library.discard(c_out.value)
+        raise
+
+
+def pool_new_framework(pool: cv.HasHandle | None, name: str) -> int:
+    c_pool = cv.to_handle(pool, "pool")
+    c_name = cv.to_string(name, "name")
+    c_out = ct.c_uint64()
+    try:
+        _library.call_or_collect("gpupool_pool_new_framework", c_pool, c_name, ct.byref(c_out))
         return c_out.value
     except BaseException:
         _library.discard(c_out.value)
@@ -993,6 +1010,87 @@ def guard_release_at(guard: cv.HasHandle | None, fence: cv.HasHandle | None) -> 
 def guard_release_synchronized(guard: cv.HasHandle | None) -> None:
     c_guard = cv.to_handle(guard, "guard")
     _library.call("gpupool_guard_release_synchronized", c_guard)
+
+
+def framework_begin_capture(framework: cv.HasHandle | None) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    _library.call_or_collect("gpupool_framework_begin_capture", c_framework)
+
+
+def framework_end_capture(framework: cv.HasHandle | None) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    _library.call_or_collect("gpupool_framework_end_capture", c_framework)
+
+
+def framework_close(framework: cv.HasHandle | None) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    _library.call("gpupool_framework_close", c_framework)
+
+
+def framework_alloc(framework: cv.HasHandle | None, nbytes: int, stream: int, lasting: bool) -> int:
+    c_framework = cv.to_handle(framework, "framework")
+    c_bytes = cv.to_int64(nbytes, "nbytes")
+    c_stream = cv.to_uint64(stream, "stream")
+    c_lasting = cv.to_bool(lasting, "lasting")
+    c_out = ct.c_uint64()
+    try:
+        _library.call_or_collect(
+            "gpupool_framework_alloc",
+            c_framework,
+            c_bytes,
+            c_stream,
+            c_lasting,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.free("gpupool_framework_free", c_framework, c_out)
+        raise
+
+
+def framework_alloc_streamless(framework: cv.HasHandle | None, nbytes: int) -> int:
+    c_framework = cv.to_handle(framework, "framework")
+    c_bytes = cv.to_int64(nbytes, "nbytes")
+    c_out = ct.c_uint64()
+    try:
+        _library.call_or_collect(
+            "gpupool_framework_alloc_streamless",
+            c_framework,
+            c_bytes,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.free("gpupool_framework_free", c_framework, c_out)
+        raise
+
+
+def framework_free(framework: cv.HasHandle | None, ptr: int) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    c_ptr = cv.to_uint64(ptr, "ptr")
+    _library.call("gpupool_framework_free", c_framework, c_ptr)
+
+
+def framework_record_use(
+    framework: cv.HasHandle | None,
+    ptr: int,
+    user: cv.HasHandle | None,
+    stream: int,
+    lasting: bool,
+) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    c_ptr = cv.to_uint64(ptr, "ptr")
+    c_user = cv.to_handle(user, "user")
+    c_stream = cv.to_uint64(stream, "stream")
+    c_lasting = cv.to_bool(lasting, "lasting")
+    _library.call_or_collect(
+        "gpupool_framework_record_use",
+        c_framework,
+        c_ptr,
+        c_user,
+        c_stream,
+        c_lasting,
+    )
 
 
 def arena_alloc(arena: cv.HasHandle | None, count: int, element_bytes: int, access: int) -> int:

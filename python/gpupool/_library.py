@@ -84,13 +84,13 @@ class Library:
         for handle in filter(None, handles):
             self.call_void("gpupool_discard", ct.c_uint64(handle))
 
-    def free(self, symbol: str, pool: object, ptrs: Any, stream: object) -> None:
+    def free(self, symbol: str, owner: object, ptrs: Any, *stream: object) -> None:
         """Frees an address, or an array of them, that an exception kept from the caller."""
         if not isinstance(ptrs, ct.Array):
             if ptrs:
-                self.call_void(symbol, pool, ptrs, stream)
+                self.call_void(symbol, owner, ptrs, *stream)
         elif any(ptrs):
-            self.call_void(symbol, pool, ptrs, ct.c_size_t(len(ptrs)), stream)
+            self.call_void(symbol, owner, ptrs, ct.c_size_t(len(ptrs)), *stream)
 
     def error(self, status: int) -> Error:
         return from_status(status, self.function("gpupool_last_error")().decode(errors="replace"))

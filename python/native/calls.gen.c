@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "145c28a8b364ae70";
+const char fingerprint[] = "b467d05fde35fa78";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -173,6 +173,7 @@ FUNCTION(quiesce);
 FUNCTION(discard);
 FUNCTION(open);
 FUNCTION(default_pool);
+FUNCTION(close_default_pool);
 FUNCTION(parse_size);
 FUNCTION(pool_arena);
 FUNCTION(pool_alloc_raw);
@@ -183,6 +184,7 @@ FUNCTION(pool_free_raw_batch);
 FUNCTION(pool_record_use);
 FUNCTION(pool_alloc);
 FUNCTION(pool_wrap);
+FUNCTION(pool_new_framework);
 FUNCTION(pool_load_module);
 FUNCTION(pool_alloc_partitioned);
 FUNCTION(pool_get_info);
@@ -233,6 +235,13 @@ FUNCTION(guard_host_ptr);
 FUNCTION(guard_release);
 FUNCTION(guard_release_at);
 FUNCTION(guard_release_synchronized);
+FUNCTION(framework_begin_capture);
+FUNCTION(framework_end_capture);
+FUNCTION(framework_close);
+FUNCTION(framework_alloc);
+FUNCTION(framework_alloc_streamless);
+FUNCTION(framework_free);
+FUNCTION(framework_record_use);
 FUNCTION(arena_alloc);
 FUNCTION(arena_get);
 FUNCTION(arena_free);
@@ -299,6 +308,14 @@ CALL(default_pool) {
   gpupool_pool c_out;
   CHECK_OR_COLLECT(fn_default_pool(c_device, &c_out));
   return from_handle(&c_out);
+}
+
+CALL(close_default_pool) {
+  if (!has_arity(count, 1)) return NULL;
+  const char *c_device;
+  if (!to_string(args[0], "device", &c_device)) return NULL;
+  CHECK_OR_COLLECT(fn_close_default_pool(c_device));
+  return Py_NewRef(Py_None);
 }
 
 CALL(parse_size) {
@@ -458,6 +475,18 @@ CALL(pool_wrap) {
     c_release,
     c_release ? drop_callback : NULL,
     &c_out));
+  UNDO_IF_INTERRUPTED(discard(c_out));
+  return from_handle(&c_out);
+}
+
+CALL(pool_new_framework) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_pool c_pool;
+  if (!to_handle(args[0], "pool", &c_pool)) return NULL;
+  const char *c_name;
+  if (!to_string(args[1], "name", &c_name)) return NULL;
+  gpupool_framework c_out;
+  CHECK_OR_COLLECT(fn_pool_new_framework(c_pool, c_name, &c_out));
   UNDO_IF_INTERRUPTED(discard(c_out));
   return from_handle(&c_out);
 }
@@ -1037,6 +1066,84 @@ CALL(guard_release_synchronized) {
   return Py_NewRef(Py_None);
 }
 
+CALL(framework_begin_capture) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  CHECK_OR_COLLECT(fn_framework_begin_capture(c_framework));
+  return Py_NewRef(Py_None);
+}
+
+CALL(framework_end_capture) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  CHECK_OR_COLLECT(fn_framework_end_capture(c_framework));
+  return Py_NewRef(Py_None);
+}
+
+CALL(framework_close) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  CHECK(fn_framework_close(c_framework));
+  return Py_NewRef(Py_None);
+}
+
+CALL(framework_alloc) {
+  if (!has_arity(count, 4)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  int64_t c_bytes;
+  if (!to_int64(args[1], "nbytes", &c_bytes)) return NULL;
+  uintptr_t c_stream;
+  if (!to_uint64(args[2], "stream", &c_stream)) return NULL;
+  bool c_lasting;
+  if (!to_bool(args[3], "lasting", &c_lasting)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_framework_alloc(c_framework, c_bytes, c_stream, c_lasting, &c_out));
+  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
+  return from_uint64(&c_out);
+}
+
+CALL(framework_alloc_streamless) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  int64_t c_bytes;
+  if (!to_int64(args[1], "nbytes", &c_bytes)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_framework_alloc_streamless(c_framework, c_bytes, &c_out));
+  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
+  return from_uint64(&c_out);
+}
+
+CALL(framework_free) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  gpupool_ptr c_ptr;
+  if (!to_uint64(args[1], "ptr", &c_ptr)) return NULL;
+  CHECK(fn_framework_free(c_framework, c_ptr));
+  return Py_NewRef(Py_None);
+}
+
+CALL(framework_record_use) {
+  if (!has_arity(count, 5)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  gpupool_ptr c_ptr;
+  if (!to_uint64(args[1], "ptr", &c_ptr)) return NULL;
+  gpupool_framework c_user;
+  if (!to_handle(args[2], "user", &c_user)) return NULL;
+  uintptr_t c_stream;
+  if (!to_uint64(args[3], "stream", &c_stream)) return NULL;
+  bool c_lasting;
+  if (!to_bool(args[4], "lasting", &c_lasting)) return NULL;
+  CHECK_OR_COLLECT(fn_framework_record_use(c_framework, c_ptr, c_user, c_stream, c_lasting));
+  return Py_NewRef(Py_None);
+}
+
 CALL(arena_alloc) {
   if (!has_arity(count, 4)) return NULL;
   gpupool_arena c_arena;
@@ -1387,6 +1494,7 @@ const Call calls[] = {
   ENTRY(discard),
   ENTRY(open),
   ENTRY(default_pool),
+  ENTRY(close_default_pool),
   ENTRY(parse_size),
   ENTRY(pool_arena),
   ENTRY(pool_alloc_raw),
@@ -1397,6 +1505,7 @@ const Call calls[] = {
   ENTRY(pool_record_use),
   ENTRY(pool_alloc),
   ENTRY(pool_wrap),
+  ENTRY(pool_new_framework),
   ENTRY(pool_load_module),
   ENTRY(pool_alloc_partitioned),
   ENTRY(pool_get_info),
@@ -1447,6 +1556,13 @@ const Call calls[] = {
   ENTRY(guard_release),
   ENTRY(guard_release_at),
   ENTRY(guard_release_synchronized),
+  ENTRY(framework_begin_capture),
+  ENTRY(framework_end_capture),
+  ENTRY(framework_close),
+  ENTRY(framework_alloc),
+  ENTRY(framework_alloc_streamless),
+  ENTRY(framework_free),
+  ENTRY(framework_record_use),
   ENTRY(arena_alloc),
   ENTRY(arena_get),
   ENTRY(arena_free),
@@ -1532,6 +1648,7 @@ static PyObject *class_pool;
 static PyObject *class_stream;
 static PyObject *class_buffer;
 static PyObject *class_guard;
+static PyObject *class_framework;
 static PyObject *class_arena;
 static PyObject *class_partitioned;
 static PyObject *class_fence;
@@ -1547,6 +1664,7 @@ const Class classes[] = {
   {"Stream", &class_stream},
   {"Buffer", &class_buffer},
   {"Guard", &class_guard},
+  {"Framework", &class_framework},
   {"Arena", &class_arena},
   {"Partitioned", &class_partitioned},
   {"Fence", &class_fence},
@@ -1655,6 +1773,16 @@ METHOD(pool_alloc) {
   gpupool_buffer c_out;
   CHECK_OR_COLLECT(fn_pool_alloc(c_pool, c_count, c_element_bytes, c_stream, &c_options, &c_out));
   return adopt(class_buffer, c_out, OWNED, LINEAGE(1, self));
+}
+
+METHOD(pool_new_framework) {
+  UNPACK("new_framework", 1, "name");
+  gpupool_pool c_pool = handle_of(self);
+  const char *c_name;
+  if (!to_string(args[0], "name", &c_name)) return NULL;
+  gpupool_framework c_out;
+  CHECK_OR_COLLECT(fn_pool_new_framework(c_pool, c_name, &c_out));
+  return adopt(class_framework, c_out, OWNED, LINEAGE(1, self));
 }
 
 METHOD(pool_load_module) {
@@ -2095,6 +2223,80 @@ METHOD(guard_release_synchronized) {
 
 EXIT(guard, "release")
 
+METHOD(framework_begin_capture) {
+  UNPACK("begin_capture", 0);
+  gpupool_framework c_framework = handle_of(self);
+  CHECK_OR_COLLECT(fn_framework_begin_capture(c_framework));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(framework_end_capture) {
+  UNPACK("end_capture", 0);
+  gpupool_framework c_framework = handle_of(self);
+  CHECK_OR_COLLECT(fn_framework_end_capture(c_framework));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(framework_close) {
+  UNPACK("close", 0);
+  gpupool_framework c_framework = handle_of(self);
+  CHECK(fn_framework_close(c_framework));
+  end_object(self);
+  return Py_NewRef(Py_None);
+}
+
+METHOD(framework_alloc) {
+  UNPACK("alloc", 1, "nbytes", "stream", "lasting");
+  gpupool_framework c_framework = handle_of(self);
+  int64_t c_bytes;
+  if (!to_int64(args[0], "nbytes", &c_bytes)) return NULL;
+  uintptr_t c_stream = 0;
+  if (is_set(args[1]) && !to_uint64(args[1], "stream", &c_stream)) return NULL;
+  bool c_lasting = 0;
+  if (is_set(args[2]) && !to_bool(args[2], "lasting", &c_lasting)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_framework_alloc(c_framework, c_bytes, c_stream, c_lasting, &c_out));
+  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(framework_alloc_streamless) {
+  UNPACK("alloc_streamless", 1, "nbytes");
+  gpupool_framework c_framework = handle_of(self);
+  int64_t c_bytes;
+  if (!to_int64(args[0], "nbytes", &c_bytes)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_framework_alloc_streamless(c_framework, c_bytes, &c_out));
+  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(framework_free) {
+  UNPACK("free", 1, "ptr");
+  gpupool_framework c_framework = handle_of(self);
+  gpupool_ptr c_ptr;
+  if (!to_uint64(args[0], "ptr", &c_ptr)) return NULL;
+  CHECK(fn_framework_free(c_framework, c_ptr));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(framework_record_use) {
+  UNPACK("record_use", 3, "ptr", "user", "stream", "lasting");
+  gpupool_framework c_framework = handle_of(self);
+  gpupool_ptr c_ptr;
+  if (!to_uint64(args[0], "ptr", &c_ptr)) return NULL;
+  gpupool_framework c_user;
+  if (!to_handle(args[1], "user", &c_user)) return NULL;
+  uintptr_t c_stream;
+  if (!to_uint64(args[2], "stream", &c_stream)) return NULL;
+  bool c_lasting = 0;
+  if (is_set(args[3]) && !to_bool(args[3], "lasting", &c_lasting)) return NULL;
+  CHECK_OR_COLLECT(fn_framework_record_use(c_framework, c_ptr, c_user, c_stream, c_lasting));
+  return Py_NewRef(Py_None);
+}
+
+EXIT(framework, "close")
+
 METHOD(arena_alloc) {
   UNPACK("_alloc", 2, "count", "element_bytes", "access");
   gpupool_arena c_arena = handle_of(self);
@@ -2383,6 +2585,7 @@ Method methods[] = {
   METHOD_ENTRY("Pool", "free_raw_batch", pool_free_raw_batch),
   METHOD_ENTRY("Pool", "record_use", pool_record_use),
   METHOD_ENTRY("Pool", "_alloc", pool_alloc),
+  METHOD_ENTRY("Pool", "new_framework", pool_new_framework),
   METHOD_ENTRY("Pool", "_load_module", pool_load_module),
   METHOD_ENTRY("Pool", "_alloc_partitioned", pool_alloc_partitioned),
   METHOD_ENTRY("Pool", "trim", pool_trim),
@@ -2428,6 +2631,14 @@ Method methods[] = {
   METHOD_ENTRY("Guard", "release_at", guard_release_at),
   METHOD_ENTRY("Guard", "release_synchronized", guard_release_synchronized),
   EXIT_ENTRY("Guard", guard),
+  METHOD_ENTRY("Framework", "begin_capture", framework_begin_capture),
+  METHOD_ENTRY("Framework", "end_capture", framework_end_capture),
+  METHOD_ENTRY("Framework", "close", framework_close),
+  METHOD_ENTRY("Framework", "alloc", framework_alloc),
+  METHOD_ENTRY("Framework", "alloc_streamless", framework_alloc_streamless),
+  METHOD_ENTRY("Framework", "free", framework_free),
+  METHOD_ENTRY("Framework", "record_use", framework_record_use),
+  EXIT_ENTRY("Framework", framework),
   METHOD_ENTRY("Arena", "_alloc", arena_alloc),
   METHOD_ENTRY("Arena", "get", arena_get),
   METHOD_ENTRY("Arena", "free", arena_free),

@@ -72,6 +72,7 @@ var (
 	cuStreamSynchronize    = declare("cuStreamSynchronize", both)
 	cuStreamGetID          = declare("cuStreamGetId", nothing)
 	cuStreamGetCtx         = declare("cuStreamGetCtx", nothing)
+	cuStreamGetPrimaryCtx  = declare("cuStreamGetCtx_v2", nothing)
 	cuStreamIsCapturing    = declare("cuStreamIsCapturing", nothing)
 	cuStreamGetCaptureInfo = declare("cuStreamGetCaptureInfo_v3", nothing)
 
@@ -87,11 +88,12 @@ var (
 	cuEventSynchronize = declare("cuEventSynchronize", relaxed)
 	cuStreamWaitEvent  = declare("cuStreamWaitEvent", nothing)
 
-	cuMemcpyAsync    = declare("cuMemcpyAsync", inContext)
-	cuMemsetD8Async  = declare("cuMemsetD8Async", inContext)
-	cuMemsetD16Async = declare("cuMemsetD16Async", inContext)
-	cuMemsetD32Async = declare("cuMemsetD32Async", inContext)
-	cuLaunchHostFunc = declare("cuLaunchHostFunc", inContext)
+	cuMemcpyAsync     = declare("cuMemcpyAsync", inContext)
+	cuMemcpyPeerAsync = declare("cuMemcpyPeerAsync", inContext)
+	cuMemsetD8Async   = declare("cuMemsetD8Async", inContext)
+	cuMemsetD16Async  = declare("cuMemsetD16Async", inContext)
+	cuMemsetD32Async  = declare("cuMemsetD32Async", inContext)
+	cuLaunchHostFunc  = declare("cuLaunchHostFunc", inContext)
 
 	cuModuleLoadDataEx  = declare("cuModuleLoadDataEx", both)
 	cuModuleUnload      = declare("cuModuleUnload", both)

@@ -119,6 +119,7 @@ func (d *device) describe() error {
 		Name:           name,
 		Context:        d.context,
 		AskCapture:     cuStreamIsCapturing.addr,
+		AskID:          cuStreamGetID.addr,
 		TotalBytes:     total.value,
 		Granularity:    granularity.value,
 		ForeignStreams: true,

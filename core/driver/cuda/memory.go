@@ -9,9 +9,10 @@ import (
 
 // mappings remembers what is mapped, so that a peer that is opened later can be let in.
 type mappings struct {
-	mu     sync.Mutex
-	bytes  map[uint64]uint64 // by address
-	access []accessDesc      // this device, then its peers
+	mu       sync.Mutex
+	bytes    map[uint64]uint64 // by address
+	reserved map[uint64]uint64 // likewise
+	access   []accessDesc      // this device, then its peers
 }
 
 // driverReserve is left to CUDA itself, which takes device memory for streams, modules and graphs.
@@ -28,11 +29,22 @@ func (d *device) FreeBytes() (uint64, error) {
 
 func (d *device) Reserve(bytes, align uint64) (uint64, error) {
 	addr, err := d.get(cuMemAddressReserve, uintptr(bytes), uintptr(max(align, d.info.Granularity)), 0, 0)
+	if err == nil {
+		d.mappings.mu.Lock()
+		defer d.mappings.mu.Unlock()
+		d.mappings.reserved[addr.value] = bytes
+	}
 	return addr.value, err
 }
 
 func (d *device) Unreserve(addr, bytes uint64) error {
-	return d.call(cuMemAddressFree, uintptr(addr), uintptr(bytes))
+	d.mappings.mu.Lock()
+	defer d.mappings.mu.Unlock()
+	err := d.call(cuMemAddressFree, uintptr(addr), uintptr(bytes))
+	if err == nil {
+		delete(d.mappings.reserved, addr)
+	}
+	return err
 }
 
 func (d *device) CreatePage(bytes uint64) (driver.Page, error) {
@@ -55,7 +67,7 @@ func (d *device) Map(addr, bytes uint64, page driver.Page) error {
 	if err := d.call(cuMemMap, uintptr(addr), uintptr(bytes), 0, uintptr(page), 0); err != nil {
 		return err
 	}
-	if err := d.setAccess(addr, bytes, d.mappings.access); err != nil {
+	if err := d.letIn(addr, bytes); err != nil {
 		return errors.Join(err, d.call(cuMemUnmap, uintptr(addr), uintptr(bytes)))
 	}
 	d.mappings.bytes[addr] = bytes

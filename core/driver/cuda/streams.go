@@ -48,7 +48,15 @@ func (d *device) StreamContext(s driver.Stream) (uintptr, error) {
 		return d.context, nil
 	}
 	context, r := d.ask(cuStreamGetCtx, s)
-	return uintptr(context.value), d.check(cuStreamGetCtx, r)
+	if r != success || uintptr(context.value) == d.context {
+		return uintptr(context.value), d.check(cuStreamGetCtx, r)
+	}
+	// A green context is a part of the primary one, whose memory and events it shares.
+	out := borrow()
+	defer out.release()
+	primary, green := &out.cells[0], &out.cells[1]
+	err := d.call(cuStreamGetPrimaryCtx, uintptr(s), primary.addr(), green.addr())
+	return uintptr(primary.value), err
 }
 
 func (d *device) Capture(s driver.Stream) (uint64, error) {

@@ -19,6 +19,9 @@ func (d *device) Copy(dst, src, bytes uint64, s driver.Stream) error {
 			})
 		}
 	}
+	if to, from, needed := d.peerCopyContexts(dst, src); needed {
+		return d.call(cuMemcpyPeerAsync, uintptr(dst), to, uintptr(src), from, uintptr(bytes), uintptr(s))
+	}
 	// With no context current, or ours, the stream says all. Only another one is known to be refused.
 	args := [...]uintptr{uintptr(dst), uintptr(src), uintptr(bytes), uintptr(s)}
 	if needsOf(s) == nothing && cuMemcpyAsync.call(args[:]...) == success {

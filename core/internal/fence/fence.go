@@ -40,6 +40,19 @@ func (f Fence) Record() (err error) {
 	return err
 }
 
+// RecordIfLasting is Record for callers that cannot vouch for the stream. If it does not record,
+// the fence goes on covering later work, which is safe.
+func (f Fence) RecordIfLasting() {
+	if !f.Passed() && f.Line.Lasting() {
+		f.Line.mu.Lock()
+		defer f.Line.mu.Unlock()
+		if f.Line.Lasting() {
+			_, err := f.Line.markFor(f.Seq)
+			f.Line.registry.overlook(err)
+		}
+	}
+}
+
 // NeedsContext reports whether to ask after the fence would take a context-wide event.
 func (f Fence) NeedsContext() bool {
 	return !f.Passed() && !f.Captured() && !f.Line.Lasting() && !f.recorded()

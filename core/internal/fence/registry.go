@@ -20,6 +20,8 @@ type Registry struct {
 	unfenced atomic.Bool
 	shutDown atomic.Bool
 	closed   atomic.Bool
+	// announcement numbers the present run of overlapping announced captures. It is zero if there are none.
+	announcement atomic.Uint64
 
 	// No timeline's lock is taken under mu.
 	mu      sync.Mutex
@@ -28,6 +30,8 @@ type Registry struct {
 	retired []*Timeline // their streams are gone, and their work may not be
 	reapAt  int
 	owed    Fence // covers all those of Fence.Owe
+	// announced counts the captures that are announced now, and announcements all runs of them so far.
+	announced, announcements uint64
 }
 
 var timelineIDs atomic.Uint64
@@ -151,22 +155,6 @@ func (t *Timeline) destroyEvents() {
 		return t.registry.device.DestroyEvent(m.event) == nil
 	})
 	t.marks.queue = nil
-}
-
-// recordContext records a context-wide event, unless that would break a capture in sight.
-func (r *Registry) recordContext(e driver.Event) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, t := range r.live.All() {
-		if t.Lasting() {
-			if err := t.OutsideCapture(); err != nil {
-				return err
-			}
-		} else if t.Capturing() {
-			return driver.ErrCapturing
-		}
-	}
-	return r.device.RecordContext(e)
 }
 
 func (r *Registry) owe(f Fence) {

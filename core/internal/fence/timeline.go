@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"cmp"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -29,9 +30,11 @@ type Timeline struct {
 	lasting    atomic.Bool // the stream may be touched at any time
 	wasLasting atomic.Bool
 	capturable atomic.Bool // someone else has the handle, and may begin a capture
-	capturing  atomic.Bool // the last call that named the stream found it in a capture
-	retired    atomic.Bool
-	sealed     atomic.Bool // the stream takes no more work, and its end is recorded
+	// capturing is not zero if the last call that named the stream found it in a capture. It is the
+	// registry's announcement at that time, or unannounced.
+	capturing atomic.Uint64
+	retired   atomic.Bool
+	sealed    atomic.Bool // the stream takes no more work, and its end is recorded
 
 	mu     sync.Mutex
 	marks  marks
@@ -67,7 +70,7 @@ func (t *Timeline) Coverable() bool { return t.wasLasting.Load() || t.capture !=
 // Position is Next on a lasting stream. Any other stream cannot be touched later, so its
 // position is recorded at once.
 func (t *Timeline) Position() (Fence, error) {
-	if t.lasting.Load() || t.capture != 0 || t.stream == 0 {
+	if t.lasting.Load() || t.capture != 0 || t.OfContext() {
 		return t.Next(), nil
 	}
 	return t.Record()
@@ -152,6 +155,9 @@ func (t *Timeline) await(f Fence) (waited bool, _ error) {
 // Capture is the id of the capture that the timeline lies in, or zero.
 func (t *Timeline) Capture() uint64 { return t.capture }
 
+// OfContext reports whether the timeline is the context's, and so has no stream.
+func (t *Timeline) OfContext() bool { return t.stream == 0 }
+
 // Lasting reports whether the stream may be touched at any time.
 func (t *Timeline) Lasting() bool { return t.lasting.Load() }
 
@@ -182,11 +188,20 @@ func (t *Timeline) Capturable() bool { return t.capturable.Load() }
 // SetCapturable notes that someone else has the stream's handle.
 func (t *Timeline) SetCapturable() { t.capturable.Store(true) }
 
-// Capturing is what SetCapturing last said.
-func (t *Timeline) Capturing() bool { return t.capturing.Load() }
+// Capturing is what SetCapturing last said, unless the capture was announced and is over.
+func (t *Timeline) Capturing() bool {
+	found := t.capturing.Load()
+	return found != 0 && (found == unannounced || found == t.registry.announcement.Load())
+}
 
 // SetCapturing notes whether the stream was found in a capture.
-func (t *Timeline) SetCapturing(capturing bool) { t.capturing.Store(capturing) }
+func (t *Timeline) SetCapturing(capturing bool) {
+	var found uint64
+	if capturing {
+		found = cmp.Or(t.registry.announcement.Load(), unannounced)
+	}
+	t.capturing.Store(found)
+}
 
 // StillCapturing reports whether a captured timeline's capture is known to be under way.
 func (t *Timeline) StillCapturing() bool {

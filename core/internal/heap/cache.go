@@ -23,8 +23,9 @@ const (
 // In a graph capture every block comes from a slab, and no slab goes back before Close, so the
 // memory is reused only within that capture.
 type Cache struct {
-	heap *Heap
-	line *fence.Timeline // nil for allocations that name no stream, which take only clean memory
+	heap    *Heap
+	line    *fence.Timeline // nil for allocations that name no stream, which take only clean memory
+	inGraph bool
 
 	mu        sync.Mutex
 	space     ranges.Space // a region per slab, whose Parent is the heap's range
@@ -41,9 +42,10 @@ type Cache struct {
 	owning bool // it is among the heap's owners
 }
 
-// NewCache returns the cache of a timeline's stream, or with nil, one for no stream.
-func (h *Heap) NewCache(line *fence.Timeline) *Cache {
-	c := &Cache{heap: h, line: line}
+// NewCache returns a cache that stamps what it frees with line, or with nil, one for no stream.
+// inGraph says that its stream lies in a capture.
+func (h *Heap) NewCache(line *fence.Timeline, inGraph bool) *Cache {
+	c := &Cache{heap: h, line: line, inGraph: inGraph}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.caches.Add(c)
@@ -89,7 +91,7 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 		return c.block(r), err
 	}
 	c.mu.Lock()
-	usual := ranges.AlignDown(min(max(c.slabBytes/slabShare, minSlab), maxSlab), ranges.Unit)
+	usual := ranges.AlignDown(min(max(c.slabBytes/slabShare, minSlab), maxSlab), align)
 	c.mu.Unlock()
 	slab, err := h.obtain(c, size, max(size, usual), align, round)
 	if err != nil {
@@ -107,8 +109,8 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 }
 
 func (c *Cache) small(size, align uint64) bool {
-	size = ranges.Padded(size, align)
-	return size <= maxSmall || size <= maxCrowded && c.crowded() || c.inGraph()
+	size = max(size, align)
+	return size <= maxSmall || size <= maxCrowded && c.crowded() || c.inGraph
 }
 
 func (c *Cache) crowded() bool { return c.meetings.Load() >= crowdedAfter }
@@ -118,8 +120,6 @@ func (c *Cache) meet() {
 		c.meetings.Add(1)
 	}
 }
-
-func (c *Cache) inGraph() bool { return c.line != nil && c.line.Capture() != 0 }
 
 func (c *Cache) fenceOf(r *ranges.Range) fence.Fence {
 	if r.Stamp == 0 {
@@ -141,26 +141,51 @@ func (c *Cache) block(r *ranges.Range) Block {
 func (c *Cache) freeSmall(r *ranges.Range, stamp uint64) {
 	c.mu.Lock()
 	r.Stamp = stamp
-	if r = c.space.Free(&c.free, r); r.Whole() {
+	if r = c.space.Free(&c.free, r); r.Whole() && !c.keepsQuietly(0) {
+		c.heap.mu.Lock()
 		c.slabEmptied(r)
+		c.heap.mu.Unlock()
 	}
 	c.mu.Unlock()
 }
 
-func (c *Cache) slabEmptied(r *ranges.Range) {
-	switch {
-	case c.pinnedByGraph():
-	case c.closed || c.free.Bytes() > minKept+c.slabBytes/keptShare:
-		c.surrender(r)
-	case !c.hoarding.Load():
-		c.hoarding.Store(true)
-		c.heap.mu.Lock()
-		c.heap.hoarders = append(c.heap.hoarders, c)
+func (c *Cache) tryFreeSmall(r *ranges.Range, stamp uint64) bool {
+	if !c.mu.TryLock() {
+		return false
+	}
+	tellHeap := r.LastTaken() && !c.keepsQuietly(r.Size)
+	if tellHeap && !c.heap.mu.TryLock() {
+		c.mu.Unlock()
+		return false
+	}
+	r.Stamp = stamp
+	if r = c.space.Free(&c.free, r); tellHeap {
+		c.slabEmptied(r)
 		c.heap.mu.Unlock()
+	}
+	c.mu.Unlock()
+	return true
+}
+
+// keepsQuietly reports whether an empty slab would need no word to the heap, with so many more bytes free.
+func (c *Cache) keepsQuietly(more uint64) bool {
+	return c.pinnedByGraph() || c.hoarding.Load() && c.hasRoomFor(more)
+}
+
+func (c *Cache) hasRoomFor(more uint64) bool {
+	return !c.closed && c.free.Bytes()+more <= minKept+c.slabBytes/keptShare
+}
+
+// slabEmptied gives the heap the slab, or tells it where to find it. The caller has both locks.
+func (c *Cache) slabEmptied(r *ranges.Range) {
+	if !c.hasRoomFor(0) {
+		c.surrender(r)
+	} else if !c.hoarding.Swap(true) {
+		c.heap.hoarders = append(c.heap.hoarders, c)
 	}
 }
 
-func (c *Cache) pinnedByGraph() bool { return c.inGraph() && !c.closed }
+func (c *Cache) pinnedByGraph() bool { return c.inGraph && !c.closed }
 
 // shed gives the heap every free range that pick accepts.
 func (c *Cache) shed(pick func(*ranges.Range) bool) {
@@ -171,7 +196,9 @@ func (c *Cache) shed(pick func(*ranges.Range) bool) {
 	}
 	for r := range c.free.All() {
 		if pick(r) {
+			c.heap.mu.Lock()
 			c.surrender(r)
+			c.heap.mu.Unlock()
 		}
 	}
 }
@@ -180,10 +207,9 @@ func (c *Cache) shed(pick func(*ranges.Range) bool) {
 func worthShedding(r *ranges.Range) bool { return r.Whole() || r.Size >= 32<<10 }
 
 // surrender gives a free range to the heap. What lies on either side becomes a slab of its own.
+// The caller has both locks.
 func (c *Cache) surrender(r *ranges.Range) {
 	h := c.heap
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	part := r.Parent
 	if r.Prev() != nil {
 		part = h.space.Split(part, r.Offset-part.Offset)

@@ -27,7 +27,7 @@ func (h *Heap) obtain(c *Cache, size, wanted, align uint64, round fence.Round) (
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.promote(round, c)
-	for try := wanted; ; try = max(try/2&^(ranges.Unit-1), size) {
+	for try := wanted; ; try = max(ranges.AlignDown(try/2, align), size) {
 		if r := h.fit(c, try, align); r != nil {
 			return r, nil
 		}

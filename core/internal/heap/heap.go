@@ -7,6 +7,9 @@
 //   - freed: mapped, and last used by one stream, which may take it again at once. Its stamp is
 //     the fence on that stream after which it is clean.
 //
+// A framework's stream has a Cache that stamps with the context's timeline. It too may take its freed
+// memory again at once, and the memory is clean only after all work in the context.
+//
 // A block that any stream but its allocator's may still be using waits in limbo, with its own
 // fences. Were it joined to its neighbours, a consumer that is always busy would keep renewing
 // their stamp, and the producer would never get them back.
@@ -160,8 +163,7 @@ func (h *Heap) Free(b Block, after fence.Set) {
 			continue
 		}
 		if f.Line != b.cache.line {
-			b.cache.taken.Add(-int64(b.span.Size))
-			h.limbo.add(b, after)
+			h.FreeAfter(b, 0, after)
 			return
 		}
 		stamp = f.Seq
@@ -173,6 +175,31 @@ func (h *Heap) Free(b Block, after fence.Set) {
 func (h *Heap) FreeOnItsStream(b Block, stamp uint64) {
 	b.cache.taken.Add(-int64(b.span.Size))
 	h.freeAt(b, stamp)
+}
+
+// FreeAfter is FreeOnItsStream once some other fences have passed.
+func (h *Heap) FreeAfter(b Block, stamp uint64, others fence.Set) {
+	b.cache.taken.Add(-int64(b.span.Size))
+	h.limbo.add(b, fence.Fence{Line: b.cache.line, Seq: stamp}, others)
+}
+
+// TryFree is FreeOnItsStream for finalizers. It reports false, and does nothing, where it would have
+// to wait for a lock, since the holder may be in the driver.
+func (h *Heap) TryFree(b Block, stamp uint64) bool {
+	size := b.span.Size
+	switch {
+	case b.span.Nested:
+		if !b.cache.tryFreeSmall(b.span, stamp) {
+			return false
+		}
+	case h.mu.TryLock():
+		h.giveBack(b.span, b.cache, stamp)
+		h.mu.Unlock()
+	default:
+		return false
+	}
+	b.cache.taken.Add(-int64(size))
+	return true
 }
 
 // freeAt takes back a block that only its allocator's stream uses, until stamp.
@@ -207,7 +234,7 @@ func (h *Heap) giveBack(r *ranges.Range, owner *Cache, stamp uint64) {
 
 // shelve files a mapped range as owner's, or as clean.
 func (h *Heap) shelve(r *ranges.Range, owner *Cache) {
-	if owner == nil || owner.inGraph() || owner.fenceOf(r).Passed() {
+	if owner == nil || owner.fenceOf(r).Passed() || owner.fenceOf(r).Captured() {
 		r.Stamp = 0
 		h.space.Free(&h.clean, r)
 		return
@@ -221,9 +248,8 @@ func (h *Heap) shelve(r *ranges.Range, owner *Cache) {
 
 // fit takes the mapped range that suits the request best, of those that c may use at once.
 func (h *Heap) fit(c *Cache, size, align uint64) *ranges.Range {
-	padded := ranges.Padded(size, align)
-	best := c.freed.Find(padded)
-	if clean := h.clean.Find(padded); clean != nil && (best == nil || clean.Size < best.Size) {
+	best := c.freed.FindAligned(size, align)
+	if clean := h.clean.FindAligned(size, align); clean != nil && (best == nil || clean.Size < best.Size) {
 		best = clean
 	}
 	if best == nil {

@@ -23,6 +23,7 @@ type limbo struct {
 type waiting struct {
 	block  Block
 	after  fence.Set
+	stamp  fence.Fence // that the block goes back to its cache with; limbo does not wait for it
 	behind fence.Fence // the one of after that it is queued for
 }
 
@@ -42,20 +43,20 @@ func pop(list *[]*waiting) *waiting {
 	return w
 }
 
-func (l *limbo) add(b Block, after fence.Set) {
+func (l *limbo) add(b Block, stamp fence.Fence, after fence.Set) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.spare) == 0 {
 		l.spare = append(l.spare, new(waiting))
 	}
 	w := pop(&l.spare)
-	w.block, w.after = b, append(w.after, after...)
+	w.block, w.stamp, w.after = b, stamp, append(w.after, after...)
 	l.due = append(l.due, w)
 	l.bytes += b.span.Size
 }
 
 // release hands free the blocks whose fences have passed, and reports whether there were any.
-func (l *limbo) release(round fence.Round, free func(Block)) (released bool) {
+func (l *limbo) release(round fence.Round, free func(_ Block, stamp uint64)) (released bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	kept := 0
@@ -77,7 +78,7 @@ func (l *limbo) release(round fence.Round, free func(Block)) (released bool) {
 			continue
 		}
 		l.bytes -= w.block.span.Size
-		free(w.block)
+		free(w.block, w.stamp.Seq)
 		*w, released = waiting{after: w.after.Emptied()}, true
 		l.spare = append(l.spare, w)
 	}
@@ -112,7 +113,7 @@ func (l *limbo) all(yield func(*waiting) bool) {
 func (l *limbo) fences(held bool) (all fence.Set) {
 	for w := range l.all {
 		if w.after.Captured() == held {
-			all = all.Union(w.after)
+			all = all.Union(w.after).With(w.stamp)
 		}
 	}
 	return all
@@ -121,7 +122,7 @@ func (l *limbo) fences(held bool) (all fence.Set) {
 // pendingBytes counts the blocks that one cache allocated, or with nil, all.
 func (l *limbo) pendingBytes(of *Cache) (bytes uint64) {
 	for w := range l.all {
-		if !w.after.Passed() && (of == nil || of == w.block.cache) {
+		if !(w.after.Passed() && w.stamp.Passed()) && (of == nil || of == w.block.cache) {
 			bytes += w.block.span.Size
 		}
 	}

@@ -92,7 +92,7 @@ func (p *Pinned) Free(b Block, after fence.Set) {
 	if after.Passed() {
 		p.freeNow(b)
 	} else {
-		p.limbo.add(b, after)
+		p.limbo.add(b, fence.Fence{}, after)
 	}
 }
 
@@ -110,7 +110,9 @@ func (p *Pinned) freeNow(b Block) {
 	p.space.Free(&p.free, b.span)
 }
 
-func (p *Pinned) releaseLimbo() bool { return p.limbo.release(fence.NewRound(), p.freeNow) }
+func (p *Pinned) releaseLimbo() bool {
+	return p.limbo.release(fence.NewRound(), func(b Block, _ uint64) { p.freeNow(b) })
+}
 
 // Pending is as Heap.Pending.
 func (p *Pinned) Pending() fence.Set { return p.limbo.fences(false) }

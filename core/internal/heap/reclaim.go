@@ -10,7 +10,7 @@ import (
 
 // releaseLimbo frees the blocks whose fences have passed, and reports whether there were any.
 func (h *Heap) releaseLimbo(round fence.Round) bool {
-	return h.limbo.release(round, func(b Block) { h.freeAt(b, 0) })
+	return h.limbo.release(round, h.freeAt)
 }
 
 // sweepHoarders takes back every empty slab.
@@ -84,8 +84,9 @@ func (h *Heap) Gather() {
 // Adopt makes c's stream wait for the work of one other stream, and takes over the ranges that
 // this one freed. It reports whether there was such a stream.
 func (c *Cache) Adopt() bool {
-	// A capture may have begun under an open transaction.
-	if c.line == nil || c.inGraph() || c.line.OutsideCapture() != nil {
+	// A framework's program may use a new block on any stream, so one stream's wait is not enough.
+	// And a capture may have begun under an open transaction.
+	if c.line == nil || c.line.OfContext() || c.inGraph || c.line.OutsideCapture() != nil {
 		return false
 	}
 	h := c.heap

@@ -51,6 +51,16 @@ func (b *Bins) Find(size uint64) *Range {
 	return b.firstFrom(bin + 1)
 }
 
+// FindAligned is Find for size bytes at a multiple of align. It pads the request only if the close
+// fit is misaligned, so that blocks of one alignment fill each other's holes exactly.
+func (b *Bins) FindAligned(size, align uint64) *Range {
+	r := b.Find(size)
+	if r == nil || AlignUp(r.Offset, align)+size <= r.End() {
+		return r
+	}
+	return b.Find(Padded(size, align))
+}
+
 // AtLeast yields every range of size or more, roughly smallest first. The loop's body may take
 // the range that it is given, and must leave the others in b alone.
 func (b *Bins) AtLeast(size uint64) iter.Seq[*Range] {

@@ -5,6 +5,9 @@
 // So a stream may have a slot in a table that C reads (capi/watch.h), and its handles carry the
 // slot's number. C asks, and if there is no capture it sets the Vouched bit in the handle that it
 // passes on. Without that bit, Go asks as usual.
+//
+// A call that takes the driver's own handle needs no slot, since it vouches that the stream exists.
+// C then also asks for the stream's id, and leaves that in the table.
 package watch
 
 import (
@@ -28,10 +31,19 @@ type entry struct {
 	_       [40]byte // fills the cache line
 }
 
+// table is struct watch_table of capi/watch.h.
+var table struct {
+	slots [128]entry
+	// ids has what C last found for a handle. Handles share places, but no two streams an id.
+	ids               [1 << idBits]atomic.Uint64
+	askCapture, askID atomic.Uintptr
+}
+
+const idBits = 8
+
 var (
-	table [128]entry
 	mu    sync.Mutex
-	taken [len(table)]bool
+	taken [len(table.slots)]bool
 
 	shared atomic.Bool
 )
@@ -43,11 +55,26 @@ func Share() unsafe.Pointer {
 }
 
 // Strip takes the Vouched bit off a handle, and reports whether it was there.
-func Strip[H ~uint64](h H) (_ H, vouched bool) {
+func Strip[H ~uint64 | ~uintptr](h H) (_ H, vouched bool) {
 	if h&Vouched != 0 && shared.Load() {
 		return h &^ Vouched, true
 	}
 	return h, false
+}
+
+// Teach gives C the driver's functions with which to ask about the driver's own handles.
+func Teach(askCapture, askID uintptr) {
+	if askCapture != 0 {
+		table.askID.Store(askID)
+		table.askCapture.Store(askCapture)
+	}
+}
+
+// FoundID reports whether C, in vouching for one of the driver's handles, found that id. It may
+// say no in error, if another thread has asked since.
+func FoundID(handle uintptr, id uint64) bool {
+	const golden = 0x9e3779b97f4a7c15
+	return table.ids[uint64(handle)*golden>>(64-idBits)].Load() == id
 }
 
 // Claim returns a free slot, or none.
@@ -57,7 +84,7 @@ func Claim() Slot {
 	}
 	mu.Lock()
 	defer mu.Unlock()
-	for s := 1; s < len(table); s++ {
+	for s := 1; s < len(taken); s++ {
 		if !taken[s] {
 			taken[s] = true
 			return Slot(s)
@@ -69,15 +96,15 @@ func Claim() Slot {
 // Start lets C call ask about the stream at any time.
 func (s Slot) Start(ask, stream uintptr) {
 	if s != 0 && ask != 0 {
-		table[s].ask.Store(ask)
-		table[s].stream.Store(stream)
+		table.slots[s].ask.Store(ask)
+		table.slots[s].stream.Store(stream)
 	}
 }
 
 // Stop returns once C will not touch the stream again.
 func (s Slot) Stop() {
-	table[s].stream.Store(0)
-	for table[s].readers.Load() != 0 {
+	table.slots[s].stream.Store(0)
+	for table.slots[s].readers.Load() != 0 {
 		runtime.Gosched()
 	}
 }

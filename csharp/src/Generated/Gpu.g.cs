@@ -33,6 +33,24 @@ public static unsafe partial class Gpu
         h.MarkEnded();
     }
 
+    /// <summary>
+    /// Closes the shared pool of a device, named as <see cref="DeviceInfo"/> names it, if there is
+    /// one. Call it before resetting the device: a reset frees every other allocator's memory, but
+    /// not a pool's. The next <see cref="Pool.Default(string)"/> opens a new one.
+    /// </summary>
+    /// <remarks>May block the calling thread.</remarks>
+    public static void CloseDefaultPool(string device)
+    {
+        ArgumentNullException.ThrowIfNull(device);
+        fixed (byte* nativeDevice = Marshalling.ToUtf8(device))
+        {
+            if (Status.ShouldRetry(Native.gpupool_close_default_pool(nativeDevice)))
+            {
+                Status.Check(Native.gpupool_close_default_pool(nativeDevice));
+            }
+        }
+    }
+
     /// <summary>Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".</summary>
     public static long ParseSize(string text)
     {

@@ -13,6 +13,7 @@ internal static unsafe partial class Native
         nameof(gpupool_discard),
         nameof(gpupool_open),
         nameof(gpupool_default_pool),
+        nameof(gpupool_close_default_pool),
         nameof(gpupool_parse_size),
         nameof(gpupool_pool_arena),
         nameof(gpupool_pool_alloc_raw),
@@ -23,6 +24,7 @@ internal static unsafe partial class Native
         nameof(gpupool_pool_record_use),
         nameof(gpupool_pool_alloc),
         nameof(gpupool_pool_wrap),
+        nameof(gpupool_pool_new_framework),
         nameof(gpupool_pool_load_module),
         nameof(gpupool_pool_alloc_partitioned),
         nameof(gpupool_pool_get_info),
@@ -73,6 +75,13 @@ internal static unsafe partial class Native
         nameof(gpupool_guard_release),
         nameof(gpupool_guard_release_at),
         nameof(gpupool_guard_release_synchronized),
+        nameof(gpupool_framework_begin_capture),
+        nameof(gpupool_framework_end_capture),
+        nameof(gpupool_framework_close),
+        nameof(gpupool_framework_alloc),
+        nameof(gpupool_framework_alloc_streamless),
+        nameof(gpupool_framework_free),
+        nameof(gpupool_framework_record_use),
         nameof(gpupool_arena_alloc),
         nameof(gpupool_arena_get),
         nameof(gpupool_arena_free),
@@ -121,6 +130,9 @@ internal static unsafe partial class Native
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_default_pool(byte* device, ulong* destination);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_close_default_pool(byte* device);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_parse_size(byte* text, long* destination);
@@ -189,6 +201,12 @@ internal static unsafe partial class Native
         delegate* unmanaged<nint, Code, void> release,
         nint releaseData,
         delegate* unmanaged<nint, void> releaseDestroy,
+        ulong* destination);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_pool_new_framework(
+        ulong pool,
+        byte* name,
         ulong* destination);
 
     [LibraryImport(Loader.Name)]
@@ -428,6 +446,40 @@ internal static unsafe partial class Native
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_guard_release_synchronized(ulong guard);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_begin_capture(ulong framework);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_end_capture(ulong framework);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_close(ulong framework);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_alloc(
+        ulong framework,
+        long bytes,
+        nint stream,
+        [MarshalAs(UnmanagedType.U1)] bool lasting,
+        ulong* destination);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_alloc_streamless(
+        ulong framework,
+        long bytes,
+        ulong* destination);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_free(ulong framework, ulong ptr);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_record_use(
+        ulong framework,
+        ulong ptr,
+        ulong user,
+        nint stream,
+        [MarshalAs(UnmanagedType.U1)] bool lasting);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_arena_alloc(

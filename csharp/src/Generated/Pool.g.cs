@@ -39,8 +39,9 @@ public unsafe partial class Pool : GpuObject
 
     /// <summary>
     /// Returns the pool that the whole process shares on a device, named as for
-    /// <see cref="Pool.Pool(string, PoolOptions)"/>. It lasts as long as the process: closing it
-    /// does nothing. GPUPOOL_LIMIT, such as 8GiB, sets its limit.
+    /// <see cref="Pool.Pool(string, PoolOptions)"/>. It lasts until
+    /// <see cref="Gpu.CloseDefaultPool(string)"/>: closing its handle does nothing. GPUPOOL_LIMIT,
+    /// such as 8GiB, sets its limit.
     /// </summary>
     /// <remarks>The result is borrowed: it need not be disposed.</remarks>
     public static Pool Default(string? device = null)
@@ -167,8 +168,14 @@ public unsafe partial class Pool : GpuObject
     /// zero is ignored.
     /// </summary>
     /// <remarks>
+    /// <para>
     /// With no stream, the block is freed after all work in the context. That takes a context-wide
     /// event, which breaks a graph capture on a stream that the pool does not know.
+    /// </para>
+    /// <para>
+    /// Only misuse leaves the block live. If the driver fails on the stream, the block is freed as
+    /// with no stream, and the error is reported.
+    /// </para>
     /// </remarks>
     public void FreeRaw(ulong ptr, GpuStream? stream = null)
     {
@@ -283,6 +290,27 @@ public unsafe partial class Pool : GpuObject
         GC.KeepAlive(this);
         GC.KeepAlive(stream);
         return new GpuBuffer(result, owned: true, this);
+    }
+
+    /// <summary>
+    /// Returns the pool's side of one library's allocator. Reports give its blocks the name.
+    /// </summary>
+    public Framework NewFramework(string name)
+    {
+        ArgumentNullException.ThrowIfNull(name);
+        ulong result;
+        fixed (byte* nativeName = Marshalling.ToUtf8(name))
+        {
+            if (Status.ShouldRetry(Native.gpupool_pool_new_framework(
+                NativeHandle,
+                nativeName,
+                &result)))
+            {
+                Status.Check(Native.gpupool_pool_new_framework(NativeHandle, nativeName, &result));
+            }
+        }
+        GC.KeepAlive(this);
+        return new Framework(result, owned: true, this);
     }
 
     /// <summary>

@@ -93,6 +93,17 @@ pub struct gpupool_buffer(pub gpupool_handle);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct gpupool_guard(pub gpupool_handle);
 
+/// Stands in for the allocator of a library such as PyTorch or CuPy, and keeps the rule that
+/// programs for those rely on. A freed block is reused at once on the stream that allocated it. It
+/// reaches any other stream or library, or the driver, only after all work in the context that was
+/// queued when it was freed.
+///
+/// To learn that, the pool records a context-wide event when it would otherwise grow. Such an event
+/// breaks a graph capture, so tell the pool of each with `gpupool_framework_begin_capture`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct gpupool_framework(pub gpupool_handle);
+
 /// A region of fixed capacity that holds buffers. Since their addresses come only from guards, it
 /// can be compacted and resized while they live.
 #[repr(transparent)]
@@ -427,12 +438,17 @@ pub struct Library {
     ) -> gpupool_status,
 
     /// Returns the pool that the whole process shares on a device, named as for `gpupool_open`. It
-    /// lasts as long as the process: closing it does nothing. GPUPOOL_LIMIT, such as 8GiB, sets its
-    /// limit.
+    /// lasts until `gpupool_close_default_pool`: closing its handle does nothing. GPUPOOL_LIMIT,
+    /// such as 8GiB, sets its limit.
     pub gpupool_default_pool: unsafe extern "C" fn(
         device: *const c_char,
         out: *mut gpupool_pool,
     ) -> gpupool_status,
+
+    /// Closes the shared pool of a device, named as `gpupool_device_info` names it, if there is
+    /// one. Call it before resetting the device: a reset frees every other allocator's memory, but
+    /// not a pool's. The next `gpupool_default_pool` opens a new one.
+    pub gpupool_close_default_pool: unsafe extern "C" fn(device: *const c_char) -> gpupool_status,
 
     /// Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
     pub gpupool_parse_size: unsafe extern "C" fn(
@@ -484,6 +500,9 @@ pub struct Library {
     ///
     /// With no stream, the block is freed after all work in the context. That takes a context-wide
     /// event, which breaks a graph capture on a stream that the pool does not know.
+    ///
+    /// Only misuse leaves the block live. If the driver fails on the stream, the block is freed as
+    /// with no stream, and the error is reported.
     pub gpupool_pool_free_raw: unsafe extern "C" fn(
         pool: gpupool_pool,
         ptr: gpupool_ptr,
@@ -534,6 +553,13 @@ pub struct Library {
         release_data: *mut c_void,
         release_destroy: gpupool_destroy,
         out: *mut gpupool_buffer,
+    ) -> gpupool_status,
+
+    /// Returns the pool's side of one library's allocator. Reports give its blocks the name.
+    pub gpupool_pool_new_framework: unsafe extern "C" fn(
+        pool: gpupool_pool,
+        name: *const c_char,
+        out: *mut gpupool_framework,
     ) -> gpupool_status,
 
     /// Loads PTX or a cubin. If it does not compile, the error has the compiler's log.
@@ -895,6 +921,73 @@ pub struct Library {
         guard: gpupool_guard,
     ) -> gpupool_status,
 
+    /// Says that a graph capture is about to begin, on any stream of the context. Until
+    /// `gpupool_framework_end_capture`, memory that is freed stays with its stream. Captures may
+    /// overlap.
+    pub gpupool_framework_begin_capture: unsafe extern "C" fn(
+        framework: gpupool_framework,
+    ) -> gpupool_status,
+
+    /// Says that a capture has ended, or has failed to begin.
+    pub gpupool_framework_end_capture: unsafe extern "C" fn(
+        framework: gpupool_framework,
+    ) -> gpupool_status,
+
+    /// Frees the blocks that are still live, and ends the captures. It does not wait.
+    pub gpupool_framework_close: unsafe extern "C" fn(
+        framework: gpupool_framework,
+    ) -> gpupool_status,
+
+    /// Returns a block for work on a CUstream. Its address and size are multiples of 512 bytes.
+    /// Zero bytes give the address zero. It blocks only when memory is short.
+    ///
+    /// Handles 0 and 1 are the legacy stream, and 2 is the calling thread's. Say lasting only if
+    /// the stream will outlive the framework. Any other is touched only during calls that name it.
+    ///
+    /// What is allocated in a capture is reused only there, until the graph is destroyed. Once any
+    /// call has named a stream in a capture, the stream's older blocks that are freed in it wait
+    /// for that too.
+    pub gpupool_framework_alloc: unsafe extern "C" fn(
+        framework: gpupool_framework,
+        bytes: i64,
+        stream: usize,
+        lasting: bool,
+        out: *mut gpupool_ptr,
+    ) -> gpupool_status,
+
+    /// `gpupool_framework_alloc` for a library that names no streams, such as Numba. Any work may
+    /// use the block, and nothing reuses it before all work in the context.
+    ///
+    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
+    /// grow, once more than ten such blocks or a fifth of the device are pending.
+    pub gpupool_framework_alloc_streamless: unsafe extern "C" fn(
+        framework: gpupool_framework,
+        bytes: i64,
+        out: *mut gpupool_ptr,
+    ) -> gpupool_status,
+
+    /// Takes a block back. The address zero is ignored.
+    ///
+    /// It calls no driver and waits for no call that does, so finalizers, deleters and host
+    /// functions may call it, on any thread. It works after a device fault too.
+    pub gpupool_framework_free: unsafe extern "C" fn(
+        framework: gpupool_framework,
+        ptr: gpupool_ptr,
+    ) -> gpupool_status,
+
+    /// Notes that another stream uses a block. Not even the block's own stream then reuses it
+    /// before the work that this one has queued when it is freed. No stream is made to wait.
+    ///
+    /// The stream is as for `gpupool_framework_alloc`, and belongs to user, which may be on another
+    /// device. If it is not lasting, the block waits for all work in that stream's context.
+    pub gpupool_framework_record_use: unsafe extern "C" fn(
+        framework: gpupool_framework,
+        ptr: gpupool_ptr,
+        user: gpupool_framework,
+        stream: usize,
+        lasting: bool,
+    ) -> gpupool_status,
+
     /// Returns a buffer in the arena, under an id that is never used again. When there is no room
     /// it fails at once; `gpupool_arena_defrag` or `gpupool_arena_resize` may make some.
     pub gpupool_arena_alloc: unsafe extern "C" fn(
@@ -1109,6 +1202,7 @@ super::resolve! {
     gpupool_discard
     gpupool_open
     gpupool_default_pool
+    gpupool_close_default_pool
     gpupool_parse_size
     gpupool_pool_arena
     gpupool_pool_alloc_raw
@@ -1119,6 +1213,7 @@ super::resolve! {
     gpupool_pool_record_use
     gpupool_pool_alloc
     gpupool_pool_wrap
+    gpupool_pool_new_framework
     gpupool_pool_load_module
     gpupool_pool_alloc_partitioned
     gpupool_pool_get_info
@@ -1169,6 +1264,13 @@ super::resolve! {
     gpupool_guard_release
     gpupool_guard_release_at
     gpupool_guard_release_synchronized
+    gpupool_framework_begin_capture
+    gpupool_framework_end_capture
+    gpupool_framework_close
+    gpupool_framework_alloc
+    gpupool_framework_alloc_streamless
+    gpupool_framework_free
+    gpupool_framework_record_use
     gpupool_arena_alloc
     gpupool_arena_get
     gpupool_arena_free

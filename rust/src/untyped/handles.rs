@@ -27,8 +27,8 @@ pub fn discard(h: impl Handle) -> Result<()> {
 }
 
 /// Returns the pool that the whole process shares on a device, named as for [`Pool::open`]. It
-/// lasts as long as the process: closing it does nothing. GPUPOOL_LIMIT, such as 8GiB, sets its
-/// limit.
+/// lasts until [`close_default_pool()`]: closing its handle does nothing. GPUPOOL_LIMIT, such as
+/// 8GiB, sets its limit.
 ///
 /// Dropping the result does not end it.
 #[inline]
@@ -39,6 +39,19 @@ pub fn default_pool(device: &str) -> Result<Pool> {
     let status = unsafe { (library.gpupool_default_pool)(device.as_ptr(), &mut out) };
     check(status)?;
     Ok(Pool::naming(out, Keep::NOTHING))
+}
+
+/// Closes the shared pool of a device, named as [`DeviceInfo`] names it, if there is one. Call it
+/// before resetting the device: a reset frees every other allocator's memory, but not a pool's. The
+/// next [`default_pool()`] opens a new one.
+///
+/// It may block the thread.
+#[inline]
+pub fn close_default_pool(device: &str) -> Result<()> {
+    let library = sys::library()?;
+    let device = convert::c_string(device, "device")?;
+    let status = unsafe { (library.gpupool_close_default_pool)(device.as_ptr()) };
+    check(status)
 }
 
 /// Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
@@ -185,6 +198,9 @@ impl Pool {
     /// With no stream, the block is freed after all work in the context. That takes a context-wide
     /// event, which breaks a graph capture on a stream that the pool does not know.
     ///
+    /// Only misuse leaves the block live. If the driver fails on the stream, the block is freed as
+    /// with no stream, and the error is reported.
+    ///
     /// # Safety
     ///
     /// Each block must be the caller's, and no work but that described above may use it again.
@@ -319,6 +335,19 @@ impl Pool {
         };
         check(status)?;
         Ok(Buffer::owning(out, self.0.keep()))
+    }
+
+    /// Returns the pool's side of one library's allocator. Reports give its blocks the name.
+    #[inline]
+    pub fn new_framework(&self, name: &str) -> Result<Framework> {
+        let library = sys::library()?;
+        let name = convert::c_string(name, "name")?;
+        let mut out = Default::default();
+        let status = unsafe {
+            (library.gpupool_pool_new_framework)(self.as_raw(), name.as_ptr(), &mut out)
+        };
+        check(status)?;
+        Ok(Framework::owning(out, self.0.keep()))
     }
 
     /// Loads PTX or a cubin. If it does not compile, the error has the compiler's log.
@@ -1072,6 +1101,137 @@ impl Guard<'_> {
             Ok(())
         })();
         Refused::on_error(outcome, self)
+    }
+}
+
+/// Stands in for the allocator of a library such as PyTorch or CuPy, and keeps the rule that
+/// programs for those rely on. A freed block is reused at once on the stream that allocated it. It
+/// reaches any other stream or library, or the driver, only after all work in the context that was
+/// queued when it was freed.
+///
+/// To learn that, the pool records a context-wide event when it would otherwise grow. Such an event
+/// breaks a graph capture, so tell the pool of each with [`Framework::begin_capture`].
+///
+/// Dropping it is [`Framework::close`], without the error.
+pub struct Framework(pub(crate) Owner);
+
+handle!(Framework, gpupool_framework, gpupool_framework_close);
+
+impl Framework {
+    /// Says that a graph capture is about to begin, on any stream of the context. Until
+    /// [`Framework::end_capture`], memory that is freed stays with its stream. Captures may
+    /// overlap.
+    #[inline]
+    pub fn begin_capture(&self) -> Result<()> {
+        let library = sys::library()?;
+        let status = unsafe { (library.gpupool_framework_begin_capture)(self.as_raw()) };
+        check(status)
+    }
+
+    /// Says that a capture has ended, or has failed to begin.
+    #[inline]
+    pub fn end_capture(&self) -> Result<()> {
+        let library = sys::library()?;
+        let status = unsafe { (library.gpupool_framework_end_capture)(self.as_raw()) };
+        check(status)
+    }
+
+    /// Frees the blocks that are still live, and ends the captures. It does not wait.
+    #[inline]
+    pub fn close(self) -> Result<()> {
+        let library = sys::library()?;
+        self.0.disown();
+        let status = unsafe { (library.gpupool_framework_close)(self.as_raw()) };
+        check(status)
+    }
+
+    /// Returns a block for work on a CUstream. Its address and size are multiples of 512 bytes.
+    /// Zero bytes give the address zero. It blocks only when memory is short.
+    ///
+    /// Handles 0 and 1 are the legacy stream, and 2 is the calling thread's. Say lasting only if
+    /// the stream will outlive the framework. Any other is touched only during calls that name it.
+    ///
+    /// What is allocated in a capture is reused only there, until the graph is destroyed. Once any
+    /// call has named a stream in a capture, the stream's older blocks that are freed in it wait
+    /// for that too.
+    ///
+    /// # Safety
+    ///
+    /// The stream must be a live `CUstream`, and if it is lasting, outlive the framework.
+    #[inline]
+    pub unsafe fn alloc(&self, bytes: usize, stream: usize, lasting: bool) -> Result<Ptr> {
+        let library = sys::library()?;
+        let bytes = convert::signed(bytes, "bytes")?;
+        let mut out = Default::default();
+        let status = unsafe {
+            (library.gpupool_framework_alloc)(self.as_raw(), bytes, stream, lasting, &mut out)
+        };
+        check(status)?;
+        Ok(out)
+    }
+
+    /// [`Framework::alloc`] for a library that names no streams, such as Numba. Any work may use
+    /// the block, and nothing reuses it before all work in the context.
+    ///
+    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
+    /// grow, once more than ten such blocks or a fifth of the device are pending.
+    ///
+    /// It may block the thread.
+    #[inline]
+    pub fn alloc_streamless(&self, bytes: usize) -> Result<Ptr> {
+        let library = sys::library()?;
+        let bytes = convert::signed(bytes, "bytes")?;
+        let mut out = Default::default();
+        let status = unsafe {
+            (library.gpupool_framework_alloc_streamless)(self.as_raw(), bytes, &mut out)
+        };
+        check(status)?;
+        Ok(out)
+    }
+
+    /// Takes a block back. The address zero is ignored.
+    ///
+    /// It calls no driver and waits for no call that does, so finalizers, deleters and host
+    /// functions may call it, on any thread. It works after a device fault too.
+    ///
+    /// # Safety
+    ///
+    /// Each block must be the caller's, and no work but that described above may use it again.
+    #[inline]
+    pub unsafe fn free(&self, ptr: Ptr) -> Result<()> {
+        let library = sys::library()?;
+        let status = unsafe { (library.gpupool_framework_free)(self.as_raw(), ptr) };
+        check(status)
+    }
+
+    /// Notes that another stream uses a block. Not even the block's own stream then reuses it
+    /// before the work that this one has queued when it is freed. No stream is made to wait.
+    ///
+    /// The stream is as for [`Framework::alloc`], and belongs to user, which may be on another
+    /// device. If it is not lasting, the block waits for all work in that stream's context.
+    ///
+    /// # Safety
+    ///
+    /// The block must be the caller's, and the stream as for `alloc`.
+    #[inline]
+    pub unsafe fn record_use(
+        &self,
+        ptr: Ptr,
+        user: &Framework,
+        stream: usize,
+        lasting: bool,
+    ) -> Result<()> {
+        let library = sys::library()?;
+        let status = unsafe {
+            (library.gpupool_framework_record_use)(
+                self.as_raw(),
+                ptr,
+                user.as_raw(),
+                stream,
+                lasting,
+            )
+        };
+        check(status)
     }
 }
 

@@ -2,7 +2,7 @@
 // symbols and signatures. It is strict where the driver has to be careful: about the current
 // context, capture modes and peer access. It frees no handle, and knows one capture at a time.
 //
-// FAKE_CUDA names a defect: stub, no-device, no-count, broken, old or no-vmm.
+// FAKE_CUDA names a defect: stub, no-device, no-count, broken, old, no-vmm, no-peers or peers-taken.
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <pthread.h>
@@ -31,22 +31,24 @@ struct op {
     unsigned value, step;
     struct op *next;
 };
-struct CUstream_st { CUcontext context; uint64_t id, queued, done; bool blocking; struct op *head, *tail; CUgraph graph; };
+struct CUstream_st { CUcontext context, green; uint64_t id, queued, done; bool blocking; struct op *head, *tail; CUgraph graph; };
 struct CUctx_st { CUdevice device; struct CUstream_st legacy; };
 struct CUevent_st { int count; struct point points[64]; CUgraph graph; };
 struct CUgraph_st { uint64_t id; bool invalid, blocking; int count; struct op ops[64], destructor; CUstream last; };
 struct CUuserObject_st { struct op destructor; };
-struct mapping { CUdeviceptr addr; size_t bytes; bool access[DEVICES]; };
+struct mapping { CUdeviceptr addr; size_t bytes; CUdevice device; bool access[DEVICES]; };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static CUcontext primaries[DEVICES];
 static CUstream busy[MAX];
 static struct mapping mappings[MAX];
+static CUdevice page_devices[MAX]; // by file descriptor
 static _Atomic uint64_t last_id;
 static _Atomic CUresult fault;
 static _Atomic CUgraph capture;
 static __thread CUcontext stack[8];
+static __thread CUstream per_thread[DEVICES];
 static __thread int depth;
 static __thread CUstreamCaptureMode mode;
 
@@ -55,7 +57,18 @@ static CUcontext current(void) { return stack[depth]; }
 static bool defect(const char *name) { return getenv("FAKE_CUDA") && !strcmp(getenv("FAKE_CUDA"), name); }
 static bool invalidate(void) { CUgraph g = capture; return g && (g->invalid = true); }
 static bool capturing(CUstream s) { return capture && s->graph == capture; }
-static CUstream resolve(CUstream s) { return (uintptr_t)s > 2 ? s : current() ? &current()->legacy : NULL; }
+static CUstream init_stream(CUstream s, CUcontext context, bool blocking) {
+    *s = (struct CUstream_st){.context = context, .id = ++last_id, .blocking = blocking};
+    return s;
+}
+
+static CUstream resolve(CUstream s) {
+    if ((uintptr_t)s > 2 || !current()) return (uintptr_t)s > 2 ? s : NULL;
+    if (s != CU_STREAM_PER_THREAD) return &current()->legacy;
+    CUstream *own = &per_thread[current()->device];
+    if (!*own || (*own)->context != current()) *own = init_stream(NEW(struct CUstream_st), current(), true);
+    return *own;
+}
 #define RESOLVE(s) CHECK(s = resolve(s), INVALID_CONTEXT)
 
 // Streams
@@ -113,11 +126,6 @@ static CUresult push_in_context(CUstream s, struct op op) {
     return push(s, op);
 }
 
-static CUstream init_stream(CUstream s, CUcontext context, bool blocking) {
-    *s = (struct CUstream_st){.context = context, .id = ++last_id, .blocking = blocking};
-    return s;
-}
-
 CUresult cuStreamCreate(CUstream *s, unsigned flags) {
     NEEDS_CONTEXT;
     *s = init_stream(NEW(struct CUstream_st), current(), flags != CU_STREAM_NON_BLOCKING);
@@ -125,7 +133,18 @@ CUresult cuStreamCreate(CUstream *s, unsigned flags) {
 }
 CUresult cuStreamDestroy(CUstream s) { return fault; }
 CUresult cuStreamSynchronize(CUstream s) { RESOLVE(s); NEEDS_RELAXED; await((struct point){s, s->queued}); return fault; }
-CUresult cuStreamGetCtx(CUstream s, CUcontext *context) { RESOLVE(s); *context = s->context; return OK; }
+CUresult cuStreamGetCtx(CUstream s, CUcontext *context) { RESOLVE(s); *context = s->green ? s->green : s->context; return OK; }
+CUresult cuStreamGetCtx_v2(CUstream s, CUcontext *context, CUgreenCtx *green) {
+    RESOLVE(s);
+    *context = s->context, *green = (CUgreenCtx)s->green;
+    return OK;
+}
+// Any context serves as a green one here.
+CUresult cuGreenCtxStreamCreate(CUstream *s, CUgreenCtx green, unsigned flags, int priority) {
+    *s = init_stream(NEW(struct CUstream_st), primaries[((CUcontext)green)->device], false);
+    (*s)->green = (CUcontext)green;
+    return OK;
+}
 CUresult cuStreamGetId(CUstream s, unsigned long long *id) {
     RESOLVE(s);
     CHECK(!capturing(s) || !invalidate(), STREAM_CAPTURE_UNSUPPORTED);
@@ -152,7 +171,7 @@ CUresult cuDeviceGetCount(int *count) { *count = defect("no-count") ? 0 : DEVICE
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = ordinal; return OK; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) { snprintf(name, size, "Fake GPU"); return OK; }
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { *bytes = TOTAL_BYTES; return OK; }
-CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) { *can = device != peer; return OK; }
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) { *can = device != peer && !defect("no-peers"); return OK; }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
     *value = which == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ? !defect("no-vmm") : 100 << 10;
     return OK;
@@ -210,17 +229,20 @@ CUresult cuMemAddressFree(CUdeviceptr addr, size_t bytes) { CHECK(!munmap((void 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *page, size_t bytes, const CUmemAllocationProp *prop, unsigned long long flags) {
     CHECK(prop->type == CU_MEM_ALLOCATION_TYPE_PINNED && prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
     CHECK(bytes <= TOTAL_BYTES && !ftruncate(*page = memfd_create("page", 0), bytes), OUT_OF_MEMORY);
+    page_devices[*page % MAX] = prop->location.id;
     return OK;
 }
 CUresult cuMemRelease(CUmemGenericAllocationHandle page) { CHECK(!close(page), INVALID_VALUE); return OK; }
 CUresult cuMemMap(CUdeviceptr addr, size_t bytes, size_t offset, CUmemGenericAllocationHandle page, unsigned long long flags) {
     LOCKED;
     CHECK(!offset && !mapping_at(addr) && map(addr, bytes, PROT_READ | PROT_WRITE, page) != MAP_FAILED, INVALID_VALUE);
-    *mapping_at(0) = (struct mapping){addr, bytes};
+    *mapping_at(0) = (struct mapping){addr, bytes, page_devices[page % MAX]};
     return OK;
 }
 CUresult cuMemSetAccess(CUdeviceptr addr, size_t bytes, const CUmemAccessDesc *access, size_t count) {
     LOCKED;
+    for (size_t i = 0; i < count; i++)
+        CHECK(access[i].location.id == mapping_at(addr)->device || !defect("peers-taken"), TOO_MANY_PEERS);
     for (size_t i = 0; i < count; i++)
         mapping_at(addr)->access[access[i].location.id] = access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     return OK;
@@ -246,6 +268,11 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t bytes, CUstream 
     CHECK((!to || to->access[current()->device]) && (!from || from->access[current()->device]), INVALID_VALUE);
     CUresult r = push_in_context(s, (struct op){COPY, .dst = (char *)dst, .src = (char *)src, .count = bytes});
     return r || to || from || capturing(resolve(s)) ? r : cuStreamSynchronize(s);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t bytes, CUstream s) {
+    CHECK(mapping_at(dst)->device == to->device && mapping_at(src)->device == from->device, INVALID_VALUE);
+    return push_in_context(s, (struct op){COPY, .dst = (char *)dst, .src = (char *)src, .count = bytes});
 }
 
 static CUresult fill(CUdeviceptr dst, unsigned value, size_t width, size_t count, CUstream s) {
