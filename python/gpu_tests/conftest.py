@@ -12,6 +12,7 @@ import pytest
 from numba_suite import restore_row_stack
 
 import gpupool
+from gpu_tests.differential.session import new_player
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,13 @@ def cupy():
     cupy = pytest.importorskip("cupy")
     gpupool.cupy.install()
     return cupy
+
+
+@pytest.fixture(params=["torch", "cupy"])
+def player(request):
+    """Each of the two frameworks, installed and warmed up, behind one set of calls."""
+    pytest.importorskip(request.param)
+    return new_player(request.param, "gpupool")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import time
 from typing import NamedTuple
 
 _NON_BLOCKING, _DISABLE_TIMING = 1, 2
@@ -41,6 +42,17 @@ def new_event():
     event = ctypes.c_void_p()
     call("cuEventCreate", ctypes.byref(event), _DISABLE_TIMING)
     return event
+
+
+def synchronize():
+    call("cuCtxSynchronize")
+
+
+def let_run(handle):
+    """Gives a stream time to finish. It does not insist: the stream may rightly be waiting."""
+    deadline = time.monotonic() + 0.3
+    while _library().cuStreamQuery(ctypes.c_void_p(handle)) and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 def invalidate_capture(handle):

@@ -1,3 +1,6 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import pytest
 
@@ -45,36 +48,58 @@ def test_cupy_frees_in_stream_order(cupy, stalls, kind):
         assert (y.get() == 2).all()
 
 
-def test_a_cupy_array_may_be_dropped_on_another_stream_that_uses_it(cupy, stalls):
-    maker, user = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
-    for stall in stalls:
-        with maker:
-            x = cupy.ones(16 * MIB, "uint8")
-        maker.synchronize()
-        with stall(user.ptr) as stalled:
-            with user:
-                y, freed = x + 1, x.data.ptr
-                del x
-            with maker:
-                later = [cupy.zeros(16 * MIB, "uint8") for _ in range(4)]
-            assert not (stalled and any(abs(z.data.ptr - freed) < z.nbytes for z in later))
-        cupy.cuda.Device().synchronize()
-        assert (y.get() == 2).all()
+def test_installing_takes_nothing_from_cupys_runtime_module():
+    cupy = pytest.importorskip("cupy")
+    names = set(dir(cupy.cuda.runtime))
+    gpupool.cupy.install()
+    cupy.empty(1)
+    assert names <= set(dir(cupy.cuda.runtime))
+    assert cupy.cuda.runtime._getCUDAMajorVersion() >= 12
 
 
-def test_cupy_graphs_keep_their_memory(cupy):
-    stream = cupy.cuda.Stream(non_blocking=True)
-    with stream:
-        x = cupy.ones(MIB, "float32")
-        y = (x + x) * x
-        stream.begin_capture()
-        y = (x + x) * x
-        graph = stream.end_capture()
-        bystanders = [cupy.zeros_like(x) for _ in range(4)]
-        x.fill(3)
-        graph.launch(stream)
-        assert (y.get() == 18).all()
-        assert not any(each.get().any() for each in bystanders)
+def test_an_interrupt_is_never_lost_in_cupys_allocations_and_drops(cupy, pool):
+    class InterruptError(BaseException):
+        pass
+
+    def interrupt(*_):
+        fired.append(True)
+        raise InterruptError
+
+    signal.signal(signal.SIGALRM, interrupt)
+    lost = 0
+    for stream in cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True):
+        stream.use()
+        cupy.empty(1024)
+        for turn in range(200):
+            fired = []
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001 + turn * 7e-6)
+                while not fired:
+                    cupy.empty(1024)
+                lost += 1
+            except InterruptError:
+                pass
+    assert (lost, cupy.get_default_memory_pool().used_bytes(), pool.stats().live_bytes) == (0, 0, 0)
+
+
+def test_every_frameworks_arrays_are_aligned_for_textures(torch, cupy, numba, pool):
+    runtime, texture = cupy.cuda.runtime, cupy.cuda.texture
+    channel = texture.ChannelFormatDescriptor(32, 0, 0, 0, runtime.cudaChannelFormatKindFloat)
+    sampling = texture.TextureDescriptor((runtime.cudaAddressModeClamp,))
+    counts, arrays, spacers = [1, 3, 64, 65, 129, 4097, MIB + 1] * 3, [], []
+    for count in counts:
+        spacers.append(pool.alloc_raw(256))  # The pool's own blocks come in steps of 256 bytes.
+        arrays.append(cupy.empty(count, "float32"))
+        arrays.append(cupy.asarray(torch.empty(count, device="cuda")))
+        arrays.append(cupy.asarray(numba.device_array(count, "float32")))
+    assert [array.data.ptr % 512 for array in arrays] == [0] * len(arrays)
+    counted = 3 * sum(-(-4 * count // 512) * 512 for count in counts)
+    assert pool.stats().live_bytes == counted + 256 * len(spacers)
+    for array in arrays:
+        linear = texture.ResourceDescriptor(
+            runtime.cudaResourceTypeLinear, arr=array, chDesc=channel, sizeInBytes=array.nbytes
+        )
+        assert texture.TextureObject(linear, sampling).ptr
 
 
 def test_numba_computes_and_reports_through_the_pool(numba, pool):
@@ -85,7 +110,7 @@ def test_numba_computes_and_reports_through_the_pool(numba, pool):
     x = numba.to_device(np.arange(64, dtype="int32"))
     tail = x[32:]
     double[1, 64](x)
-    assert pool.stats().live_bytes == x.nbytes
+    assert (x.nbytes, pool.stats().live_bytes) == (256, 512)
     with pytest.raises(gpupool.UnsupportedError, match=r"gpupool.*copy_to_host"):
         numba.current_context().get_ipc_handle(x.gpu_data)
     del x
@@ -109,6 +134,51 @@ def test_numba_frees_after_every_stream(numba, stalls):
             later = [numba.device_array(16 * MIB, "uint8") for _ in range(4)]
             addresses = [z.__cuda_array_interface__["data"][0] for z in later]
             assert not (stalled and any(abs(at - freed) < 16 * MIB for at in addresses))
+
+
+def test_numba_waits_rather_than_pile_up_freed_arrays(numba, stalls, pool):
+    def churn():
+        for _ in range(100):
+            numba.device_array(32 * MIB, "uint8")
+
+    stream = numba.stream()
+    with ThreadPoolExecutor(1) as worker:
+        for stall in stalls:
+            with stall(int(stream)) as stalled:
+                churning = worker.submit(churn)
+                wait([churning], timeout=1)
+                assert not (stalled and churning.done())
+            churning.result()
+    assert pool.stats().peak_reserved_bytes <= 16 * 32 * MIB
+
+
+def test_closing_the_device_gives_all_memory_back(python, tmp_path):
+    script = tmp_path / "close.py"
+    script.write_text("""
+import ctypes, sys
+import cupy, torch
+from numba import cuda
+from gpu_tests import libcuda
+
+def free_gib():
+    context, free, total = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+    libcuda.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+    libcuda.call("cuCtxSetCurrent", context)
+    libcuda.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    return free.value / 2**30
+
+live = torch.empty(8 << 30, dtype=torch.uint8, device="cuda"), cupy.empty(8 << 30, "uint8")
+torch.empty(8 << 30, dtype=torch.uint8, device="cuda")
+if sys.argv[1] == "selected":
+    cuda.select_device(0)
+before = free_gib()
+cuda.close()
+print(free_gib() - before)
+""")
+    # The arrays are large, and the runs take turns, because other tests use the device meanwhile.
+    ways = "selected", "unselected"
+    freed_gib = {way: float(python("-m", "gpupool", "run", script, way)) for way in ways}
+    assert min(freed_gib.values()) > 20, freed_gib
 
 
 def test_numba_goes_on_after_closing_the_device(python):

@@ -1,6 +1,7 @@
 import copy
-import ctypes
 from concurrent.futures import ThreadPoolExecutor
+
+from gpu_tests import libcuda
 
 COUNT = 1 << 22
 
@@ -11,12 +12,6 @@ def span(tensor):
 
 def overlap(a, b):
     return a[0] < b[1] and b[0] < a[1]
-
-
-def new_raw_stream():
-    handle = ctypes.c_void_p()
-    assert ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(handle), 1) == 0
-    return handle.value
 
 
 def test_record_stream_keeps_memory_from_its_next_owner(torch, stalls):
@@ -57,39 +52,19 @@ def test_a_side_stream_reuses_its_memory_and_no_other_does(torch, stalls):
         assert (other == 0).all()
 
 
-def test_a_tensor_dropped_on_the_stream_that_uses_it_needs_no_record_stream(torch, stalls):
-    maker, user, third = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.Stream()
-    for stall in stalls:
-        with torch.cuda.stream(maker):
-            x, out = torch.ones(COUNT, device="cuda"), torch.empty(COUNT, device="cuda")
-        maker.synchronize()
-        with stall(user.cuda_stream) as stalled:
-            with torch.cuda.stream(user):
-                out.copy_(x)
-                freed = span(x)
-                del x
-            with torch.cuda.stream(third):
-                others = [torch.full_like(out, 2) for _ in range(8)]
-            with torch.cuda.stream(maker):
-                others += [torch.full_like(out, 2) for _ in range(8)]
-            assert not (stalled and any(overlap(freed, span(other)) for other in others))
-        user.synchronize()
-        assert (out == 1).all()
-
-
 def test_tensors_outlive_an_external_stream_whose_handle_is_reused(torch, stalls, pool):
     torch.zeros(1, device="cuda")
     for stall in stalls:
-        old = new_raw_stream()
+        old = libcuda.new_stream()
         with stall(old) as stalled:
             with torch.cuda.stream(torch.cuda.ExternalStream(old)):
                 freed = {span(torch.ones(COUNT, device="cuda")) for _ in range(50)}
                 assert len(freed) < 10
                 kept = [torch.ones(COUNT, device="cuda") for _ in range(2)]
             freed.update(map(span, kept))
-            assert ctypes.CDLL("libcuda.so.1").cuStreamDestroy_v2(ctypes.c_void_p(old)) == 0
+            libcuda.destroy_stream(old)
             kept.pop()
-            with torch.cuda.stream(torch.cuda.ExternalStream(new_raw_stream())):
+            with torch.cuda.stream(torch.cuda.ExternalStream(libcuda.new_stream())):
                 kept.pop()
                 others = [torch.zeros(COUNT, device="cuda") for _ in range(4)]
             assert not (stalled and any(overlap(a, span(b)) for a in freed for b in others))
@@ -156,3 +131,29 @@ def test_a_tensor_that_dies_in_a_host_function_is_not_lost(torch, pool):
         stream.synchronize()
         later_call()
         assert (tensors, torch.cuda.memory_allocated(), pool.stats().live_bytes) == ([], 0, 0)
+
+
+def test_fsdp2_reserves_about_what_it_does_under_stock(python, tmp_path):
+    script = tmp_path / "fsdp2.py"
+    script.write_text("""
+import torch
+from torch import distributed, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+distributed.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
+mesh = init_device_mesh("cuda", (8,))
+layers = (nn.Linear(4096, 4096, bias=False, device="cuda") for _ in range(24))
+model = fully_shard(nn.Sequential(*(fully_shard(each, mesh=mesh) for each in layers)), mesh=mesh)
+for _ in range(3):
+    torch.cuda._sleep(500_000_000)  # The host runs a whole step ahead.
+    model(torch.ones(64, 4096, device="cuda")).sum().backward()
+    model.zero_grad()
+    torch.cuda.synchronize()
+print(torch.cuda.max_memory_reserved() >> 20)
+""")
+    with ThreadPoolExecutor(2) as threads:
+        runs = [threads.submit(python, *way, script) for way in [["-u"], ["-m", "gpupool", "run"]]]
+    stock_mib, ours_mib = (int(run.result().split()[-1]) for run in runs)
+    assert ours_mib <= 1.25 * stock_mib

@@ -1,6 +1,6 @@
 """Plays generated programs under each framework's own allocator and under gpupool.
 
-Both must give the model's results, and gpupool may leave no more memory behind than stock does.
+Both must give the model's results, and leave no memory behind.
 """
 
 import argparse
@@ -48,11 +48,13 @@ def run_seeds(framework, allocator, seeds):
 
 
 def leaks(run, stock):
-    """Stock is the measure because PyTorch itself keeps memory after a broken capture."""
     for seed, outcome in run.outcomes.items():
-        left, allowed = outcome["left_bytes"], stock.outcomes.get(seed, {}).get("left_bytes")
-        if any(a > b for a, b in zip(left, allowed or [0, 0], strict=True)):
-            yield f"seed {seed} left {left} bytes live and reserved; stock left {allowed}"
+        (live, reserved), allowed = outcome["left_bytes"], 0
+        # PyTorch itself keeps memory after a broken capture, so there stock sets the allowance.
+        if outcome["spoiled"]:
+            allowed = stock.outcomes.get(seed, outcome)["left_bytes"][1]
+        if live or reserved > allowed:
+            yield f"seed {seed} left {live} bytes live and {reserved} reserved ({allowed} allowed)"
 
 
 def judge(name, run, stock):
@@ -65,8 +67,8 @@ def judge(name, run, stock):
     rows, wrong_rows = (sum(o[key] for o in outcomes) for key in ("rows", "wrong_rows"))
     summary = (
         f"{name}: {len(outcomes)} programs in {run.seconds:.0f} s, {len(wrong)} wrong "
-        f"({wrong_rows} of {rows} rows), {sum(any(o['left_bytes']) for o in outcomes)} left memory "
-        f"behind ({len(leaked)} more than stock), {len(run.deaths)} processes died"
+        f"({wrong_rows} of {rows} rows), {len(leaked)} left memory behind, "
+        f"{len(run.deaths)} processes died"
     )
     return summary, not (wrong or leaked or run.deaths)
 

@@ -36,11 +36,12 @@ class Player:
             steps += [p.Allocate(*where, 0, words, 0), p.Add(*where, 0, 1), p.Sample(*where, 0, 0)]
             steps += [p.Delay(*where, 1), p.Drop(*where, 0)]
         self.play(p.Program(steps, [p.Row(0, 1, 0)], None))
+        self.empty_cache()
 
     def play(self, program):
         """Returns the rows of the results, and drops everything."""
         self.prepare(len(program.rows))
-        libcuda.call("cuCtxSynchronize")
+        libcuda.synchronize()
         self.set_limit(program.limit_bytes)
         for index, step in enumerate(program.steps):
             try:
@@ -48,7 +49,7 @@ class Player:
             except Exception as error:
                 error.add_note(f"in step {index}: {step}")
                 raise
-        libcuda.call("cuCtxSynchronize")
+        libcuda.synchronize()
         self.set_limit(None)
         rows, self.results = self.results.tolist(), None
         self.graphs.clear()

@@ -52,8 +52,9 @@ def main(framework, allocator, *seeds):
     for seed in map(int, seeds):
         faulthandler.dump_traceback_later(PROGRAM_TIMEOUT_S, exit=True)
         program = generate(seed, rule)
-        print(json.dumps({"seed": seed, **play(player, program)}), flush=True)
-        if program.breaks_a_capture and not rule.recovers_from_a_broken_capture:
+        spoiled = program.breaks_a_capture and not rule.recovers_from_a_broken_capture
+        print(json.dumps({"seed": seed, "spoiled": spoiled, **play(player, program)}), flush=True)
+        if spoiled:
             break
 
 
