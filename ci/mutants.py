@@ -21,7 +21,7 @@ from pathlib import Path
 CORE = Path(__file__).resolve().parent.parent / "core"
 PROOF = CORE / "proof"
 # The simulated tests of `make test`, the quickest first.
-TESTS = ("TestScripts", "TestRandomPrograms", "TestEachDriverCallFails")
+TESTS = ("TestScripts", "TestFrameworkPrograms", "TestRandomPrograms", "TestEachDriverCallFails")
 BUDGET = {"GPUPOOL_PROOF_OPERATIONS": "1000000", "GPUPOOL_PROOF_FAULT_SEEDS": "1"}
 VERDICT = re.compile(r"broken guarantee: (.*)")
 # A function as gofmt lays it out: on one line, or down to a brace in the first column.

@@ -181,7 +181,7 @@ func (p Pool) FreeRaw(ptr Ptr, stream Stream) error {
 		err = unknownBlock(ptr)
 	}
 	l.leave()
-	return classifyRelease(cmp.Or(trouble, err))
+	return classifyRelease(cmp.Or(err, trouble))
 }
 
 // enterToFree is enterOn that gets past the driver's errors: with one of those it returns the
@@ -230,7 +230,7 @@ func (p Pool) FreeRawBatch(ptrs []Ptr, stream Stream) error {
 	for _, b := range *taken {
 		l.freeRaw(b, at)
 	}
-	return classifyRelease(cmp.Or(trouble, err))
+	return classifyRelease(cmp.Or(err, trouble))
 }
 
 // position covers the work queued so far: on the lane's stream, or with none, in the context.

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -152,10 +153,16 @@ func (w *workload) endBlock(b *block) {
 func (w *workload) free(b *block, s *stream) {
 	w.logf("    free %v on %v", b, s)
 	remove(&w.blocks, b)
-	if !w.ok(b.device.pool.FreeRaw(b.ptr, s.orNone())) {
-		w.ok(b.device.pool.FreeRaw(b.ptr, 0), core.ErrInvalidArgument) // it may have been freed even so
-	} else if w.chance(16) && !w.injecting {
-		w.refused(b.device.pool.FreeRaw(b.ptr, 0), core.ErrInvalidArgument)
+	// Even a free that fails takes the block back.
+	if !w.ok(b.device.pool.FreeRaw(b.ptr, s.orNone())) || w.chance(16) {
+		w.isFreed(b.device.pool.FreeRaw(b.ptr, 0))
+	}
+}
+
+// isFreed judges a second free.
+func (w *workload) isFreed(err error) {
+	if !errors.Is(err, core.ErrInvalidArgument) {
+		w.failf("a second free was not refused: %v", err)
 	}
 }
 
@@ -174,7 +181,7 @@ func (w *workload) freeBatch() {
 		return chosen
 	})
 	if len(ptrs) > 0 && !w.ok(s.device.pool.FreeRawBatch(ptrs, s.handle)) {
-		w.ok(s.device.pool.FreeRawBatch(ptrs, 0), core.ErrInvalidArgument)
+		w.isFreed(s.device.pool.FreeRawBatch(ptrs, 0))
 	}
 }
 

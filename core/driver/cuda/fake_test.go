@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,7 +32,7 @@ func rerun(t *testing.T, binary, prefix string, env ...string) {
 	cmd.Env = append(os.Environ(), env...)
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	require.Contains(t, string(output), "--- PASS: "+prefix)
+	require.Contains(t, string(output), "--- PASS: "+strings.TrimSuffix(prefix, "$"))
 }
 
 func TestAgainstAFakeLibrary(t *testing.T) {
@@ -45,6 +46,14 @@ func TestAgainstAFakeLibrary(t *testing.T) {
 		require.NoError(t, err, "%s", output)
 		rerun(t, binary, "TestGPU", fake, "GPUPOOL_TEST_DEVICE=cuda")
 	})
+}
+
+// Two devices may not be connected, or one may have as many peers as it can.
+func TestDevicesThatAreNotPeersStillCopy(t *testing.T) {
+	fake := buildFake(t)
+	for _, defect := range []string{"no-peers", "peers-taken"} {
+		rerun(t, os.Args[0], "TestGPUSuite$", fake, "GPUPOOL_TEST_DEVICE=cuda", "FAKE_CUDA="+defect)
+	}
 }
 
 func TestUnfitDriversAreRefused(t *testing.T) {

@@ -96,27 +96,59 @@ func (d *device) keepOut(index int) {
 	opened.apart.Store(true)
 }
 
-// peerCopyContexts returns the contexts of a copy's two ends, and whether d is kept out of either.
-// Only a peer copy works on mapped memory then.
-func (d *device) peerCopyContexts(dst, src uint64) (to, from uintptr, needed bool) {
-	if !opened.apart.Load() || pinned.holds(dst) || pinned.holds(src) {
-		return 0, 0, false
+// copyApart makes a copy if d is kept out of either end, where a plain copy of mapped memory fails.
+// It reports whether that was so.
+func (d *device) copyApart(dst, src, bytes uint64, s driver.Stream) (bool, error) {
+	to, reachesDst := d.ownerOf(dst)
+	from, reachesSrc := d.ownerOf(src)
+	switch {
+	case reachesDst && reachesSrc:
+		return false, nil
+	case pinned.holds(src):
+		return true, d.relayCopy(to, dst, src, bytes, s)
+	case pinned.holds(dst):
+		return true, d.relayCopy(from, dst, src, bytes, s)
 	}
-	to, reachesDst := d.contextOf(dst)
-	from, reachesSrc := d.contextOf(src)
-	return to, from, !reachesDst || !reachesSrc
+	return true, d.call(cuMemcpyPeerAsync, uintptr(dst), to.context, uintptr(src), from.context, uintptr(bytes), uintptr(s))
 }
 
-// contextOf takes an address that no open device has reserved to be d's.
-func (d *device) contextOf(addr uint64) (context uintptr, reaches bool) {
+// relayCopy has another device make a copy in the order of one of d's streams.
+func (d *device) relayCopy(other *device, dst, src, bytes uint64, s driver.Stream) error {
+	relay, err := other.CreateStream()
+	if err != nil {
+		return err
+	}
+	if err = d.passOn(s, other, relay); err == nil {
+		err = other.Copy(dst, src, bytes, relay)
+	}
+	if err == nil && other.passOn(relay, d, s) != nil {
+		err = other.SynchronizeStream(relay) // nothing else would keep the copy in order
+	}
+	return errors.Join(err, other.DestroyStream(relay))
+}
+
+// passOn makes a stream of another device wait for one of d's.
+func (d *device) passOn(s driver.Stream, other *device, waiter driver.Stream) error {
+	e, err := d.CreateEvent()
+	if err != nil {
+		return err
+	}
+	if err = d.Record(e, s); err == nil {
+		err = other.Wait(waiter, e)
+	}
+	return errors.Join(err, d.DestroyEvent(e))
+}
+
+// ownerOf takes an address that no open device has reserved to be d's.
+func (d *device) ownerOf(addr uint64) (_ *device, reaches bool) {
 	opened.mu.Lock()
 	defer opened.mu.Unlock()
 	for _, owner := range opened.devices {
 		if holds, admits := owner.mappings.find(addr, d.readWrite()); holds {
-			return owner.context, admits
+			return owner, admits
 		}
 	}
-	return d.context, true
+	return d, true
 }
 
 func (m *mappings) find(addr uint64, visitor accessDesc) (holds, admits bool) {

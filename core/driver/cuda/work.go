@@ -19,8 +19,10 @@ func (d *device) Copy(dst, src, bytes uint64, s driver.Stream) error {
 			})
 		}
 	}
-	if to, from, needed := d.peerCopyContexts(dst, src); needed {
-		return d.call(cuMemcpyPeerAsync, uintptr(dst), to, uintptr(src), from, uintptr(bytes), uintptr(s))
+	if opened.apart.Load() {
+		if made, err := d.copyApart(dst, src, bytes, s); made {
+			return err
+		}
 	}
 	// With no context current, or ours, the stream says all. Only another one is known to be refused.
 	args := [...]uintptr{uintptr(dst), uintptr(src), uintptr(bytes), uintptr(s)}

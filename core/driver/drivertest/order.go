@@ -121,11 +121,17 @@ func legacyStream(r *rig) {
 }
 
 func twoDevices(r *rig) {
+	r.memory(1) // which is there before the other device is opened
 	other := newRig(r.t, r.open, 1)
 	r.NotEqual(r.d.Info().Context, other.d.Info().Context)
 	s := other.stream()
 	r.Equal(other.d.Info().Context, must(r.d.StreamContext(s))(r))
 	handOver(r, other, r.stream(), s)
+
+	here, there := r.memory(1), other.memory(1)
+	other.fill(there, 9, 64, s)
+	r.NoError(other.d.Copy(here, there, 64, s))
+	r.Equal(repeated(9, 64), other.download(here, 64, s))
 }
 
 func manyGoroutines(r *rig) {

@@ -23,6 +23,7 @@ type context struct {
 	faulted bool
 
 	legacy, perThread *stream
+	threads           map[int]*stream // every stream that perThread has been
 	// streams holds those that are alive, or have work that the host does not know to be done.
 	streams  map[*stream]struct{}
 	captures []*capture
@@ -30,10 +31,19 @@ type context struct {
 
 func (m *Machine) newContext(ordinal int) *context {
 	c := &context{id: uintptr(m.newID()), ordinal: ordinal, streams: map[*stream]struct{}{}}
-	c.legacy, c.perThread = m.newStream(c), m.newStream(c)
+	c.legacy, c.threads = m.newStream(c), map[int]*stream{}
 	c.legacy.handle = driver.Legacy
-	c.perThread.handle, c.perThread.blocking = driver.PerThread, true
+	m.switchThread(c, 0)
 	return c
+}
+
+func (m *Machine) switchThread(c *context, thread int) {
+	if c.threads[thread] == nil {
+		s := m.newStream(c)
+		s.handle, s.blocking = driver.PerThread, true
+		c.threads[thread] = s
+	}
+	c.perThread = c.threads[thread]
 }
 
 // do makes one driver call: it may be failed on purpose, and work may advance before it.

@@ -21,6 +21,17 @@ func (u User) BeginCapture(handle driver.Stream) error {
 	})
 }
 
+// Invalidate does to the stream's capture what a call of the program's own that it rules out would.
+func (u User) Invalidate(handle driver.Stream) error {
+	return u.onStream("Invalidate", handle, func(s *stream) error {
+		if s.capturing == nil {
+			return errNotCapturing
+		}
+		s.capturing.invalidated = true
+		return nil
+	})
+}
+
 // EndCapture implements drivertest.User.
 func (u User) EndCapture(handle driver.Stream) (drivertest.Graph, error) {
 	m := u.d.m

@@ -38,7 +38,7 @@ var mistakes = map[sim.Rule]map[string]func(*rig){
 		},
 		"on handle 2 of two threads": func(r *rig) {
 			r.write(driver.PerThread, r.addr, 8)
-			r.user.SwitchThread()
+			r.user.SwitchThread(1)
 			r.write(driver.PerThread, r.addr, 8)
 		},
 		"by the host": func(r *rig) { r.read(r.a, r.addr, 8); r.NoError(r.user.WriteNow(r.addr, []byte{1})) },

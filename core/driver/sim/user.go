@@ -42,14 +42,12 @@ func (u User) Synchronize(handle driver.Stream) error {
 	return u.onStream("User.Synchronize", handle, u.d.m.synchronize)
 }
 
-// SwitchThread makes driver.PerThread mean another stream from now on.
-func (u User) SwitchThread() {
+// SwitchThread makes driver.PerThread mean the stream of that thread from now on. At first it is thread 0's.
+func (u User) SwitchThread(thread int) {
 	m, c := u.d.m, u.d.context
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c.perThread.retire()
-	c.perThread = m.newStream(c)
-	c.perThread.handle, c.perThread.blocking = driver.PerThread, true
+	m.switchThread(c, thread)
 }
 
 // Read queues a kernel that reads a range. kernel must not keep data, nor use the machine.
