@@ -51,7 +51,7 @@ test: $(TESTS)
 test-go: lib
 	GPUPOOL_CUDA_INCLUDE=$$(ci/cuda-headers.sh) $(GO) test $(GO_TEST_FLAGS) ./...
 
-test-python: $(LIBRARY) $(PYTHON_MODULE) $(VENV)/pytest
+test-python: $(LIBRARY) $(PYTHON_MODULE) $(VENV)/pytest build/fake-cuda
 	$(PYTHON_ENV) GPUPOOL_BINDING=ctypes $(VENV)/pytest -q python/tests
 	$(PYTHON_ENV) GPUPOOL_BINDING=native $(VENV)/pytest -q python/tests
 

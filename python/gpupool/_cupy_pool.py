@@ -2,58 +2,30 @@
 
 from __future__ import annotations
 
-import gc
+import functools
 import threading
-import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import cupy
-from cupy.cuda import MemoryPointer, UnownedMemory, get_current_stream
-from cupy.cuda.runtime import getDevice
 
 import gpupool
 
-from ._blocks import Block, free_deferred
-from ._errors import Error, InvalidArgumentError, OutOfMemoryError
-from ._exports import LEGACY_STREAM, PER_THREAD_STREAM
+from . import _calls, _peers
+from ._errors import Error, InvalidArgumentError, InvalidHandleError, OutOfMemoryError
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-class _StreamBlock(Block):
-    """A block of a stream, whose CuPy object it keeps alive."""
+def _or_cupys_own(method: _Method) -> _Method:
+    """Makes a method give way to the one that it overrides, where the pool cannot serve CuPy."""
+    own = getattr(cupy.cuda.MemoryPool, method.__name__)
 
-    __slots__ = ("device", "origin")
-    device: int
-    origin: Any
+    @functools.wraps(method)
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        return (method if _peers.can_serve("CuPy") else own)(*args, **kwargs)
 
-    def free_on(self) -> gpupool.Stream | None:
-        # The collector finalizes a cycle's objects in any order, whichever refers to which.
-        if gc.is_finalized(self.origin) or gc.is_finalized(self.stream):
-            return None
-        # CuPy has no record_stream, so an array that is dropped under another stream may have been
-        # used there. And a borrowed stream is known to exist only while it is current.
-        try:
-            return self.stream if get_current_stream(self.device) is self.origin else None
-        except RuntimeError:  # CUDA is out of reach, as in a forked child
-            return None
-
-
-class _Device:
-    def __init__(self, index: int) -> None:
-        self.index = index
-        self.pool = gpupool.default_pool(f"cuda:{index}")
-        self._legacy = self.pool.wrap_stream(LEGACY_STREAM)
-        self._streams: weakref.WeakKeyDictionary[Any, gpupool.Stream] = weakref.WeakKeyDictionary()
-
-    def allocate(self, nbytes: int) -> Block:
-        origin = get_current_stream(self.index)
-        if origin.ptr == PER_THREAD_STREAM:
-            return Block(self.pool, nbytes, None)
-        stream = self._legacy if origin.ptr <= LEGACY_STREAM else self._streams.get(origin)
-        if stream is None:
-            stream = self._streams[origin] = self.pool.wrap_stream(origin.ptr)
-        block = _StreamBlock(self.pool, nbytes, stream)
-        block.device, block.origin = self.index, origin
-        return block
+    return cast(_Method, choose)
 
 
 class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
@@ -61,58 +33,92 @@ class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self._devices: dict[int, _Device] = {}
-        self._opening = threading.Lock()
+        self._frameworks: dict[int, gpupool.Framework] = {}
+        self._handles: dict[int, int] = {}  # of those frameworks, for native/cupy.c
+        self._opening = threading.RLock()
+        cuda = cupy.cuda
+        self.malloc = _calls._library.compiled().cupy_malloc(
+            self,
+            self._handles,
+            cuda.runtime.getDevice,
+            cuda.get_current_stream,
+            cuda.UnownedMemory,
+            cuda.MemoryPointer,
+        )
 
-    def _open(self) -> _Device:
-        index = getDevice()
+    def framework(self, device: int) -> gpupool.Framework:
         with self._opening:
-            if index not in self._devices:
-                cupy.cuda.runtime.memGetInfo()  # makes the context current, as cudaMalloc would
-                device = _Device(index)
-                if limit := cupy.cuda.MemoryPool().get_limit():  # from CUPY_GPU_MEMORY_LIMIT
-                    device.pool.set_limit(limit)
-                self._devices[index] = device
-            return self._devices[index]
+            if device not in self._handles:
+                self._open(device)
+            return self._frameworks[device]
+
+    def forget(self, device: int) -> None:
+        """Lets go of a framework that was closed with its pool, by a device reset."""
+        self._handles.pop(device, None)
+
+    def _open(self, device: int) -> None:
+        pool = gpupool.default_pool(f"cuda:{device}")
+        with cupy.cuda.Device(device):
+            cupy.cuda.runtime.memGetInfo()  # makes the context current, as cudaMalloc would
+            if limit := cupy.cuda.MemoryPool().get_limit():  # from CUPY_GPU_MEMORY_LIMIT
+                pool.set_limit(limit)
+        self._frameworks[device] = pool.new_framework("CuPy")
+        self._handles[device] = self._frameworks[device]._handle
 
     def _pool(self) -> gpupool.Pool:
-        free_deferred()
-        return self._open().pool
+        device = cupy.cuda.runtime.getDevice()
+        self.framework(device)
+        return gpupool.default_pool(f"cuda:{device}")
 
-    def malloc(self, size: int) -> Any:
-        device = self._devices.get(getDevice()) or self._open()
-        try:
-            block = device.allocate(size)
-        except Error as error:
-            if not isinstance(error, OutOfMemoryError) and size < 2**62:
-                raise
+    def _malloc_first(self, size: int) -> Any:
+        if not _peers.can_serve("CuPy"):
+            return super().malloc(size)
+        self.framework(cupy.cuda.runtime.getDevice())
+        return self.malloc(size)
+
+    def _recover(self, size: int, error: BaseException) -> Any:
+        if isinstance(error, InvalidHandleError):
+            self.forget(cupy.cuda.runtime.getDevice())
+            return self.malloc(size)
+        if isinstance(error, OutOfMemoryError) or (isinstance(error, Error) and size >= 2**46):
             used = self.total_bytes()
             raise cupy.cuda.memory.OutOfMemoryError(size, used, self.get_limit()) from error
-        return MemoryPointer(UnownedMemory(block.ptr, size, block, device.index), 0)
+        raise error
 
+    @_or_cupys_own
     def free_all_blocks(self, stream: object = None) -> None:
         self._pool().trim()
 
+    @_or_cupys_own
     def n_free_blocks(self) -> int:
         """Counts the idle pages."""
         return self.free_bytes() // self._pool().info().page_bytes
 
+    @_or_cupys_own
     def used_bytes(self) -> int:
         return self._pool().stats().live_bytes
 
+    @_or_cupys_own
     def free_bytes(self) -> int:
         stats = self._pool().stats()
         return stats.reserved_bytes - stats.live_bytes
 
+    @_or_cupys_own
     def total_bytes(self) -> int:
         return self._pool().stats().reserved_bytes
 
+    @_or_cupys_own
     def get_limit(self) -> int:
         return self._pool().info().limit
 
+    @_or_cupys_own
     def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
+        pool = self._pool()
         if fraction is not None:
             if size is not None or not 0 <= fraction <= 1:
                 raise InvalidArgumentError("give either a size or a fraction from 0 to 1")
-            size = int(fraction * self._pool().info().total_bytes)
-        self._pool().set_limit(size or 0)
+            size = int(fraction * pool.info().total_bytes)
+        try:
+            pool.set_limit(int(size or 0))
+        except OutOfMemoryError:  # CuPy accepts a limit below what is live, and then takes no more
+            pool.set_limit(pool.stats().reserved_bytes)

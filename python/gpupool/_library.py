@@ -57,11 +57,20 @@ class Library:
         self._abi_version = abi_version
         self._binding = os.environ.get("GPUPOOL_BINDING", "")
         # Chosen now, as the classes derive from its type. It does not link to the library.
-        self.native = None if self._binding == "ctypes" else _native_module(fingerprint)
+        self._compiled = _native_module(fingerprint)
+        self.native = None if self._binding == "ctypes" else self._compiled
         self._calls = calls
         self._lock = threading.RLock()
         self._dll: ct.CDLL | None = None
         self.function = functools.cache(self._function)
+
+    def compiled(self) -> ModuleType:
+        """Returns the native module, even if the binding does not use it."""
+        if not self._compiled:
+            raise LibraryError(
+                "gpupool's native module is missing or stale: run python/native/build.sh."
+            )
+        return self._compiled
 
     def call(self, symbol: str, *args: object) -> None:
         if status := self.function(symbol)(*args):
@@ -139,11 +148,8 @@ class Library:
             raise LibraryError(
                 f"GPUPOOL_BINDING is {self._binding!r}: it must be ctypes or native."
             )
-        if self.native:
-            self._calls.update(self.native.bind(dll._handle))
-            _methods.install(self.native)
-        elif self._binding == "native":
-            raise LibraryError(
-                "GPUPOOL_BINDING is native, but that module is missing or stale: "
-                "run python/native/build.sh."
-            )
+        if self._compiled or self._binding == "native":
+            native_calls = self.compiled().bind(dll._handle)
+            if self.native:
+                self._calls.update(native_calls)
+                _methods.install(self.native)

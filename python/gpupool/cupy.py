@@ -16,6 +16,7 @@ def install() -> None:
     # Under `python -m gpupool run`, importing the framework calls this function.
     import cupy
 
+    from . import _cupy_captures
     from ._cupy_pool import MemoryPool
 
     previous = cupy.get_default_memory_pool()
@@ -26,6 +27,7 @@ def install() -> None:
                 "call gpupool.cupy.install() first"
             )
         cupy._default_memory_pool = MemoryPool()
+        _cupy_captures.watch(cupy._default_memory_pool)
     cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import functools
 import weakref
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from numba import cuda
@@ -11,21 +14,19 @@ from numba.cuda.cudadrv import driver
 
 import gpupool
 
-from ._blocks import Block, free_deferred
-from ._errors import OutOfMemoryError, UnsupportedError
+from . import _numba_reset, _peers
+from ._errors import InvalidHandleError, OutOfMemoryError, UnsupportedError
 
 __all__ = ["install"]
 
 _CUDA_ERROR_OUT_OF_MEMORY = 2
 
-_pools: dict[int, list[gpupool.Pool]] = {}
-"""For each device, a pool for each context that Numba has had on it."""
-
 
 def install() -> None:
     """Makes each device's default pool Numba's allocator. Call it before Numba uses a device."""
     contexts = [device.primary_context for device in driver.driver.devices.values()]
-    if any(c is not None and not isinstance(c.memory_manager, _Manager) for c in contexts):
+    late = any(c is not None and not isinstance(c.memory_manager, _Manager) for c in contexts)
+    if late and driver._memory_manager is not _Manager:
         raise UnsupportedError(
             "gpupool cannot be installed, because Numba is already using a device: "
             "call gpupool.numba.install() first"
@@ -33,54 +34,68 @@ def install() -> None:
     cuda.set_memory_manager(_Manager)
 
 
-def _pool_for_new_context(index: int) -> gpupool.Pool:
-    # Numba gets a second context only after cuda.close() has reset the device. That destroyed the
-    # earlier pool's events, so it can be neither used nor closed.
-    earlier, name = _pools.setdefault(index, []), f"cuda:{index}"
-    earlier.append(gpupool.Pool(name) if earlier else gpupool.default_pool(name))
-    return earlier[-1]
-
-
 class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     """Numba names no streams, so freed memory is reused after all work in the context."""
 
     interface_version = 1
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        _numba_reset.watch(driver)
+        if kwargs.get("context") is not None and not _peers.can_serve("Numba"):
+            return driver.NumbaCUDAMemoryManager(*args, **kwargs)
+        return super().__new__(cls)
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._pool: gpupool.Pool | None = None
-        self._blocks: dict[object, Block] = {}
+        self._opened: gpupool.Framework | None = None
 
-    @property
-    def pool(self) -> gpupool.Pool:
-        if self._pool is None:
-            self._pool = _pool_for_new_context(int(self.context.device.id))
-        return self._pool
+    @functools.cached_property
+    def _pool(self) -> gpupool.Pool:
+        return gpupool.default_pool(f"cuda:{int(self.context.device.id)}")
+
+    def _framework(self) -> gpupool.Framework:
+        if self._opened is None:
+            self._opened = self._pool.new_framework("Numba")
+        return self._opened
 
     def initialize(self) -> None:
-        if self._pool is None:
+        if self._opened is None:
+            self._framework()
             # The base class frees pinned and managed memory in batches of a share of this.
-            self.deallocations.memory_capacity = self.pool.info().total_bytes
+            self.deallocations.memory_capacity = self._pool.info().total_bytes
 
     def memalloc(self, size: int) -> Any:
+        framework = self._framework()
         try:
-            block = Block(self.pool, max(size, 1), None)
+            ptr = framework.alloc_streamless(max(size, 1))
         except OutOfMemoryError as error:
             raise driver.CudaAPIError(_CUDA_ERROR_OUT_OF_MEMORY, f"gpupool is {error}") from error
         # The key is not the address: a finalizer may come after a reset, and so after its reuse.
-        key, blocks, allocations = object(), self._blocks, self.allocations
+        key, allocations = object(), self.allocations
 
         def free() -> None:
-            blocks.pop(key, None)
             allocations.pop(key, None)
+            with contextlib.suppress(InvalidHandleError):  # a reset has freed it
+                framework.free(ptr)
 
-        pointer = ctypes.c_void_p(block.ptr)
-        memory = driver.AutoFreePointer(weakref.proxy(self.context), pointer, size, finalizer=free)
-        blocks[key], allocations[key] = block, memory
+        context, pointer = weakref.proxy(self.context), ctypes.c_void_p(ptr)
+        allocations[key] = memory = driver.AutoFreePointer(context, pointer, size, finalizer=free)
         return memory.own()
 
+    @contextlib.contextmanager
+    def defer_cleanup(self) -> Iterator[None]:
+        """Numba then does nothing that would break a graph capture, and so neither may the pool."""
+        framework = self._framework()
+        framework.begin_capture()
+        try:
+            with super().defer_cleanup():
+                yield
+        finally:
+            with contextlib.suppress(InvalidHandleError):
+                framework.end_capture()
+
     def get_memory_info(self) -> Any:
-        return cuda.MemoryInfo(free=self.pool.available(), total=self.pool.info().total_bytes)
+        return cuda.MemoryInfo(free=self._pool.available(), total=self._pool.info().total_bytes)
 
     def get_ipc_handle(self, memory: object) -> NoReturn:
         raise UnsupportedError(
@@ -89,10 +104,11 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     def reset(self) -> None:
         super().reset()
-        self._blocks.clear()
-        if self._pool is not None:
-            free_deferred()
-            self._pool.trim()
+        if framework := self._opened:
+            self._opened = None
+            framework.close()
+            with contextlib.suppress(InvalidHandleError):  # the device is being reset too
+                self._pool.trim()
 
 
 _numba_memory_manager = _Manager

@@ -271,6 +271,7 @@ static PyObject *bind(PyObject *module, PyObject *handle) {
   last_error = dlsym(library, "gpupool_last_error");
   string_free = dlsym(library, "gpupool_string_free");
   discard = dlsym(library, "gpupool_discard");
+  bind_cupy(library);
 
   PyObject *bound = PyDict_New();
   for (const Call *call = calls; bound && call->symbol; call++) {
@@ -309,6 +310,7 @@ static PyObject *new_method(PyObject *module, PyObject *args) {
 PyMODINIT_FUNC PyInit__native(void) {
   static PyMethodDef functions[] = {
       {"bind", bind, METH_O},
+      {"cupy_malloc", new_cupy_malloc, METH_VARARGS},
       {"methods", list_methods, METH_NOARGS},
       {"method", new_method, METH_VARARGS},
       {0},

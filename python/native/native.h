@@ -173,6 +173,11 @@ static inline void stop_ending(Object **object) { (*object)->ending--; }
   ending->ending++;                                                       \
   if (is_set(ending->views) && !revoke_views(self)) return NULL
 
+// ---- cupy.c ----
+
+PyObject *new_cupy_malloc(PyObject *module, PyObject *args);
+void bind_cupy(void *library);
+
 // ---- Methods ----
 
 typedef struct {

@@ -8,14 +8,16 @@ import textwrap
 import pytest
 
 _CUPY = """
-import sys, types
-for name in "cupy.cuda", "cupy.cuda.runtime":
-    sys.modules[name] = cuda = sys.modules[__name__]
+import sys
+cuda = runtime = stream = _BaseStream = sys.modules[__name__]
 MemoryPointer = UnownedMemory = get_current_stream = getDevice = allocator = None
+begin_capture = end_capture = print
 
 class MemoryPool:
     def total_bytes(self):
         return 0
+
+    free_all_blocks = n_free_blocks = used_bytes = free_bytes = get_limit = set_limit = total_bytes
 
 _default_memory_pool = MemoryPool()
 
@@ -24,7 +26,7 @@ def get_default_memory_pool():
 
 def set_allocator(function):
     global allocator
-    allocator = function.__module__.split(".")[0]
+    allocator = type(function.__self__).__module__.split(".")[0]
 """
 
 
@@ -87,3 +89,18 @@ def test_the_sites_own_customization_still_runs(run, tmp_path):
 def test_no_script_is_a_usage_error(run):
     done = run("", target=[])
     assert (done.returncode, done.stderr[:6]) == (2, "usage:")
+
+
+def test_closing_a_device_through_numba_closes_its_pool_first(run, tmp_path):
+    driver = tmp_path / "numba/cuda/cudadrv/driver.py"
+    driver.parent.mkdir(parents=True)
+    for package in list(driver.parents)[:3]:
+        (package / "__init__.py").touch()
+    driver.write_text("class Device:\n    id = 3\n    def reset(self): print('reset')\n")
+    done = run("""
+        import gpupool
+        from numba.cuda.cudadrv.driver import Device
+        gpupool.close_default_pool = print
+        Device().reset()
+    """)
+    assert done.stdout + done.stderr == "cuda:3\nreset\n"

@@ -1,4 +1,4 @@
-"""Installs gpupool in PyTorch and CuPy as they are imported.
+"""Installs gpupool in PyTorch and CuPy as they are imported, and watches for Numba's resets.
 
 `python -m gpupool run` puts this directory on PYTHONPATH, so that it reaches the script's Python
 children too. It imports no framework itself.
@@ -15,6 +15,8 @@ import warnings
 from types import ModuleType
 from typing import Any
 
+_NUMBA_DRIVER = "numba.cuda.cudadrv.driver"
+
 
 def _install(framework: ModuleType) -> None:
     name = framework.__name__
@@ -22,13 +24,15 @@ def _install(framework: ModuleType) -> None:
         return  # it has no device memory to manage
     if importlib.util.find_spec("gpupool") is None:
         warnings.warn(f"{sys.executable} lacks gpupool, so {name} goes without", stacklevel=2)
+    elif name == _NUMBA_DRIVER:  # NUMBA_CUDA_MEMORY_MANAGER does the rest
+        importlib.import_module("gpupool._numba_reset").watch(framework)
     else:
         importlib.import_module(f"gpupool.{name}").install()
 
 
 class _InstallAfterImport:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in ("torch", "cupy"):
+        if name not in ("torch", "cupy", _NUMBA_DRIVER):
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in later)), None)

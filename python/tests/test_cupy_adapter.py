@@ -1,0 +1,166 @@
+"""CuPy's adapter on the fake GPU, under a stand-in for the few parts of CuPy that it touches."""
+
+import os
+import textwrap
+from pathlib import Path
+
+import pytest
+
+FAKE_GPU = Path(__file__).parents[2] / "build/fake-cuda"
+
+STAND_IN = """
+import ctypes, sys, types
+from contextlib import nullcontext
+from types import SimpleNamespace as Names
+
+libcuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+libcuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+libcuda.cuCtxSetCurrent(context)
+
+def begin(handle):
+    assert libcuda.cuStreamBeginCapture_v2(ctypes.c_void_p(handle), 0) == 0
+
+def end(handle):
+    return libcuda.cuStreamEndCapture(ctypes.c_void_p(handle), ctypes.byref(ctypes.c_void_p()))
+
+class Stream:
+    device_id = 0
+
+    def __init__(self):
+        handle = ctypes.c_void_p()
+        assert libcuda.cuStreamCreate(ctypes.byref(handle), 1) == 0
+        self.ptr = handle.value
+
+    def begin_capture(self):
+        begin(self.ptr)
+
+    def end_capture(self):
+        return end(self.ptr)
+
+class MemoryPool:
+    def malloc(self, size):
+        return "CuPy's own"
+
+    free_all_blocks = n_free_blocks = used_bytes = free_bytes = set_limit = malloc
+    total_bytes = get_limit = lambda self: 0
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+runtime = Names(getDevice=int, memGetInfo=int, streamBeginCapture=begin, streamEndCapture=end)
+cupy = sys.modules["cupy"] = types.ModuleType("cupy")
+sys.modules["cupy_backends.cuda.api.runtime"] = runtime
+cupy._default_memory_pool = MemoryPool()
+cupy.get_default_memory_pool = lambda: cupy._default_memory_pool
+cupy.cuda = Names(
+    MemoryPool=MemoryPool, Stream=Stream, Device=nullcontext, runtime=runtime, set_allocator=id,
+    stream=Names(_BaseStream=Stream), memory=Names(OutOfMemoryError=OutOfMemoryError),
+    # Like CuPy's, these three run no Python code. An exception keeps its arguments.
+    get_current_stream={0: Names(ptr=0)}.get, UnownedMemory=Exception, MemoryPointer=slice,
+)
+gpupool.cupy.install()
+memory, MIB = cupy.get_default_memory_pool(), 1 << 20
+"""
+
+
+@pytest.fixture
+def under_cupy(python):
+    if not (FAKE_GPU / "libcuda.so.1").exists():
+        pytest.skip("needs the fake GPU: make build/fake-cuda")
+
+    def run(script, **environment):
+        path = os.pathsep.join(filter(None, [str(FAKE_GPU), os.environ.get("LD_LIBRARY_PATH")]))
+        python(STAND_IN + textwrap.dedent(script), LD_LIBRARY_PATH=path, **environment)
+
+    return run
+
+
+def test_blocks_are_aligned_counted_and_freed(under_cupy):
+    under_cupy("""
+        held = [memory.malloc(size) for size in (0, 1, 700)]
+        assert [pointer.start.args[0] % 512 for pointer in held] == [0, 0, 0]
+        assert (memory.used_bytes(), memory.malloc.__self__) == (1536, memory)
+        del held
+        memory.free_all_blocks()
+        assert memory.total_bytes() == 0
+    """)
+
+
+def test_running_out_raises_cupys_error_and_a_low_limit_is_accepted(under_cupy):
+    under_cupy("""
+        held = memory.malloc(64 * MIB)
+        memory.set_limit(32 * MIB)
+        for size in 64 * MIB, 1 << 50:
+            try:
+                memory.malloc(size)
+                sys.exit("it fitted")
+            except OutOfMemoryError:
+                pass
+    """)
+
+
+def test_no_interrupt_is_lost_and_none_leaks(under_cupy):
+    under_cupy("""
+        import signal
+        memory.malloc(1)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for turn in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0002 + turn * 1e-6)
+                for _ in range(10_000_000):
+                    memory.malloc(MIB)
+                sys.exit("an interrupt was lost")
+            except KeyboardInterrupt:
+                pass
+        assert memory.used_bytes() == 0
+    """)
+
+
+def test_an_array_may_die_in_a_host_function(under_cupy):
+    under_cupy("""
+        held = [memory.malloc(MIB)]
+        stream = gpupool.default_pool("cuda:0").new_stream()
+        stream.enqueue(held.clear)
+        stream.synchronize()
+        assert (held, memory.used_bytes()) == ([], 0)
+    """)
+
+
+def test_memory_stays_with_its_stream_for_just_the_length_of_a_capture(under_cupy):
+    under_cupy("""
+        stream = Stream()
+        for begin_capture, end_capture in [
+            (stream.begin_capture, stream.end_capture),
+            (lambda: runtime.streamBeginCapture(stream.ptr),
+             lambda: runtime.streamEndCapture(stream.ptr)),
+        ]:
+            begin_capture()
+            memory.malloc(64 * MIB)
+            memory.free_all_blocks()
+            assert memory.total_bytes() == 64 * MIB
+            assert end_capture() == 0
+            memory.free_all_blocks()
+            assert memory.total_bytes() == 0
+    """)
+
+
+def test_allocation_goes_on_after_a_device_reset(under_cupy):
+    under_cupy("""
+        old = memory.malloc(64 * MIB)
+        gpupool.close_default_pool("cuda:0")
+        new = memory.malloc(MIB)
+        del old
+        assert memory.used_bytes() == MIB
+    """)
+
+
+def test_cupy_keeps_its_own_pool_between_gpus_that_are_not_peers(under_cupy):
+    under_cupy(
+        """
+        import warnings
+        with warnings.catch_warnings(record=True) as caught:
+            assert (memory.malloc(1), memory.total_bytes()) == ("CuPy's own", 0)
+        assert "CUDA_VISIBLE_DEVICES" in str(caught[0].message)
+        """,
+        FAKE_CUDA="no-peers",
+    )
