@@ -16,7 +16,7 @@ def install() -> None:
     # Under `python -m gpupool run`, importing the framework calls this function.
     import cupy
 
-    from . import _cupy_captures
+    from . import _cupy_captures, _numba_reset
     from ._cupy_pool import MemoryPool
 
     previous = cupy.get_default_memory_pool()
@@ -29,6 +29,7 @@ def install() -> None:
         cupy._default_memory_pool = MemoryPool()
         _cupy_captures.watch(cupy._default_memory_pool)
     cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    _numba_reset.watch()
 
 
 def _cuda_has_started() -> bool:

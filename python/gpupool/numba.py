@@ -40,7 +40,7 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     interface_version = 1
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        _numba_reset.watch(driver)
+        _numba_reset.watch()
         if kwargs.get("context") is not None and not _peers.can_serve("Numba"):
             return driver.NumbaCUDAMemoryManager(*args, **kwargs)
         return super().__new__(cls)

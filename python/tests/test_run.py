@@ -96,9 +96,11 @@ def test_closing_a_device_through_numba_closes_its_pool_first(run, tmp_path):
     driver.parent.mkdir(parents=True)
     for package in list(driver.parents)[:3]:
         (package / "__init__.py").touch()
-    driver.write_text("class Device:\n    id = 3\n    def reset(self): print('reset')\n")
+    driver.write_text(
+        "class Device:\n id, primary_context = 3, None\n reset = lambda _: print('reset')"
+    )
     done = run("""
-        import gpupool
+        import cupy, gpupool
         from numba.cuda.cudadrv.driver import Device
         gpupool.close_default_pool = print
         Device().reset()

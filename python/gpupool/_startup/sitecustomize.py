@@ -1,4 +1,4 @@
-"""Installs gpupool in PyTorch and CuPy as they are imported, and watches for Numba's resets.
+"""Installs gpupool in PyTorch and CuPy as they are imported.
 
 `python -m gpupool run` puts this directory on PYTHONPATH, so that it reaches the script's Python
 children too. It imports no framework itself.
@@ -13,9 +13,8 @@ import os
 import sys
 import warnings
 from types import ModuleType
-from typing import Any
 
-_NUMBA_DRIVER = "numba.cuda.cudadrv.driver"
+from _gpupool_after_import import after_import
 
 
 def _install(framework: ModuleType) -> None:
@@ -24,27 +23,8 @@ def _install(framework: ModuleType) -> None:
         return  # it has no device memory to manage
     if importlib.util.find_spec("gpupool") is None:
         warnings.warn(f"{sys.executable} lacks gpupool, so {name} goes without", stacklevel=2)
-    elif name == _NUMBA_DRIVER:  # NUMBA_CUDA_MEMORY_MANAGER does the rest
-        importlib.import_module("gpupool._numba_reset").watch(framework)
     else:
         importlib.import_module(f"gpupool.{name}").install()
-
-
-class _InstallAfterImport:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in ("torch", "cupy", _NUMBA_DRIVER):
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in later)), None)
-        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
-            execute = spec.loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                execute(module)
-                _install(module)
-
-            vars(spec.loader)["exec_module"] = exec_module
-        return spec
 
 
 def _run_the_file_that_this_one_hides() -> None:
@@ -55,5 +35,6 @@ def _run_the_file_that_this_one_hides() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-sys.meta_path.insert(0, _InstallAfterImport())
+after_import("torch", _install)
+after_import("cupy", _install)
 _run_the_file_that_this_one_hides()
