@@ -76,6 +76,12 @@ int64_t draw_number(const char *name) {
   return PICK(int64_t, 0, 0, 1, 1, 2, 16);
 }
 
+// Only a name with a number closes a default pool.
+static const char *draw_device(void) {
+  if (draw_bool() || strchr(test_device(), ':')) return test_device();
+  return is(test_device(), "host") ? "host:0" : "cuda:0";
+}
+
 const char *draw_string(const char *name) {
   if (is(name, "path")) {
     static __thread char path[PATH_MAX];
@@ -83,7 +89,7 @@ const char *draw_string(const char *name) {
     return draw_wild() ? NULL : path;
   }
   if (draw_wild()) return PICK(const char *, NULL, "", "\xff\xfe", "%s%n", "host:-1", "cuda:99999999999999999999", "1e99 GiB");
-  return is(name, "device") ? test_device() : is(name, "name") ? "idle" : "8 MiB";
+  return is(name, "device") ? draw_device() : is(name, "name") ? "idle" : "8 MiB";
 }
 
 // A CUDA driver follows whatever handle it is given.

@@ -58,7 +58,7 @@ static void *make_calls(void *number) {
   for (int made = 0; made < CALLS_PER_EPISODE / (racing ? 2 : 1);) {
     size_t i = draw_below(COUNT(calls));
     // Pools must last a while, and one should be the usual one, or few calls would get past their checks.
-    bool on_pools = strstr("gpupool_open gpupool_default_pool gpupool_pool_close", calls[i].name);
+    bool on_pools = strstr("gpupool_open gpupool_default_pool gpupool_close_default_pool gpupool_pool_close", calls[i].name);
     if (draw_below(on_pools ? 8 : calls[i].ends_a_handle && !racing ? 3 : 1)) continue;
     made++;
 
