@@ -52,6 +52,7 @@ gpupool_status end(value handle) {
     case KERNEL: return gpupool_kernel_close(h);
     case SUBSCRIPTION: return gpupool_subscription_close(h);
     case EXPORT: return gpupool_export_close(h);
+    case FRAMEWORK: return gpupool_framework_close(h);
     case NUMBER: break;
   }
   return GPUPOOL_OK;
@@ -70,6 +71,18 @@ static void do_discard(void) { gpupool_discard(handle(0)); }
 static void do_limit(void) { check(gpupool_pool_set_limit(handle(0), number(1))); }
 static void do_trim(void) { check(gpupool_pool_trim(handle(0))); }
 static void do_reset(void) { check(gpupool_pool_reset_peaks(handle(0))); }
+
+static void do_retire(void) {
+  if (!word_is(0, "-")) {
+    check(gpupool_close_default_pool(word(0)));
+    return;
+  }
+  gpupool_pool shared;
+  gpupool_device_info info = {.struct_size = sizeof info};
+  check(gpupool_default_pool(device, &shared));
+  check(gpupool_pool_get_info(shared, &info));
+  check(gpupool_close_default_pool(info.device));
+}
 
 static void do_info(void) {
   if (first_is(POOL)) {
@@ -138,6 +151,11 @@ static void do_callbacks(void) {
 // Blocks
 
 static void do_raw(void) {
+  if (first_is(FRAMEWORK)) {
+    if (argument_count == 2) GET(gpupool_ptr, gpupool_framework_alloc_streamless, handle(0), number(1));
+    else GET(gpupool_ptr, gpupool_framework_alloc, handle(0), number(1), number(2), number(3));
+    return;
+  }
   int64_t sizes[MAX_WORDS];
   gpupool_ptr ptrs[MAX_WORDS];
   int count = argument_count - 2;
@@ -148,16 +166,30 @@ static void do_raw(void) {
 }
 
 static void do_aligned(void) { GET(gpupool_ptr, gpupool_pool_alloc_raw_aligned, handle(0), number(2), number(3), handle(1)); }
-static void do_use(void) { check(gpupool_pool_record_use(handle(0), number(2), handle(1))); }
+
+static void do_use(void) {
+  check(first_is(FRAMEWORK) ? gpupool_framework_record_use(handle(0), number(1), handle(2), number(3), number(4))
+                            : gpupool_pool_record_use(handle(0), number(2), handle(1)));
+}
 
 static void do_free(void) {
   gpupool_ptr ptrs[MAX_WORDS];
   int count = argument_count - 2;
   for (int i = 0; i < count; i++) ptrs[i] = number(i + 2);
   if (first_is(ARENA)) check(gpupool_arena_free(handle(0), number(1)));
+  else if (first_is(FRAMEWORK)) check(gpupool_framework_free(handle(0), number(1)));
   else if (count == 1) check(gpupool_pool_free_raw(handle(0), number(2), handle(1)));
   else check(gpupool_pool_free_raw_batch(handle(0), ptrs, count, handle(1)));
 }
+
+// Frameworks
+
+static void do_framework(void) {
+  OPEN(FRAMEWORK, gpupool_framework, gpupool_pool_new_framework, handle(0), word_is(1, "-") ? "" : word(1));
+}
+
+static void do_capture(void) { check(gpupool_framework_begin_capture(handle(0))); }
+static void do_captured(void) { check(gpupool_framework_end_capture(handle(0))); }
 
 // Buffers
 
@@ -378,7 +410,8 @@ void perform(const char *verb) {
       VERB(consume), VERB(guard), VERB(release), VERB(peek), VERB(poke), VERB(split), VERB(get), VERB(shares),
       VERB(scope), VERB(arena), VERB(defrag), VERB(resize), VERB(stage), VERB(put), VERB(claim), VERB(flush),
       VERB(module), VERB(kernel), VERB(launch), VERB(check), VERB(export), VERB(size), VERB(label),
-      VERB(report), VERB(available), VERB(record), VERB(recorded),
+      VERB(report), VERB(available), VERB(record), VERB(recorded), VERB(retire), VERB(framework),
+      VERB(capture), VERB(captured),
   };
   for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++) {
     if (strcmp(verb, verbs[i].name) == 0) {

@@ -152,6 +152,8 @@ func (c *call) ptr(i int) core.Ptr       { return core.Ptr(c.int(i)) }
 func (c *call) pool() core.Pool          { return arg[core.Pool](c, 0) }
 func (c *call) stream(i int) core.Stream { return arg[core.Stream](c, i) }
 
+func (c *call) framework(i int) core.Framework { return arg[core.Framework](c, i) }
+
 func (c *call) array(i int) core.Array[uint32] {
 	return core.Array[uint32]{Buffer: arg[core.Buffer](c, i)}
 }

@@ -25,7 +25,14 @@ var verbs = map[string]func(c *call) []any{
 		return one(core.Open(device, core.PoolOptions{Limit: c.int(1), StagingLimit: c.int(2)}))
 	},
 	"default": func(c *call) []any { return one(core.DefaultPool(c.device)) },
-	"close":   func(c *call) []any { return none(end(c.value(0))) },
+	"retire": func(c *call) []any {
+		device := c.words[0]
+		if device == "-" {
+			device = must(must(core.DefaultPool(c.device)).Info()).Device
+		}
+		return none(core.CloseDefaultPool(device))
+	},
+	"close": func(c *call) []any { return none(end(c.value(0))) },
 	"discard": func(c *call) []any {
 		core.Discard(core.Handle(reflect.ValueOf(c.value(0)).Uint()))
 		return nil
@@ -69,25 +76,24 @@ var verbs = map[string]func(c *call) []any{
 	},
 	"callbacks": callbacks,
 
-	"raw": func(c *call) []any {
-		if len(c.words) == 3 {
-			return many(must(c.pool().AllocRaw(c.int(2), c.stream(1))))
-		}
-		ptrs := make([]core.Ptr, len(c.words)-2)
-		none(c.pool().AllocRawBatch(rest[int](c, 2), c.stream(1), ptrs))
-		return many(ptrs...)
-	},
+	"raw":     raw,
 	"aligned": func(c *call) []any { return many(must(c.pool().AllocRawAligned(c.int(2), c.int(3), c.stream(1)))) },
-	"use":     func(c *call) []any { return none(c.pool().RecordUse(c.ptr(2), c.stream(1))) },
-	"free": func(c *call) []any {
-		switch len(c.words) {
-		case 2:
-			return none(arg[core.Arena](c, 0).Free(c.int(1)))
-		case 3:
-			return none(c.pool().FreeRaw(c.ptr(2), c.stream(1)))
+	"use": func(c *call) []any {
+		if f, ok := c.value(0).(core.Framework); ok {
+			return none(f.RecordUse(c.ptr(1), c.framework(2), uintptr(c.int(3)), c.int(4) != 0))
 		}
-		return none(c.pool().FreeRawBatch(rest[core.Ptr](c, 2), c.stream(1)))
+		return none(c.pool().RecordUse(c.ptr(2), c.stream(1)))
 	},
+	"free": free,
+
+	"framework": func(c *call) []any {
+		if c.words[1] == "-" {
+			return one(c.pool().NewFramework(""))
+		}
+		return one(c.pool().NewFramework(c.words[1]))
+	},
+	"capture":  func(c *call) []any { return none(c.framework(0).BeginCapture()) },
+	"captured": func(c *call) []any { return none(c.framework(0).EndCapture()) },
 
 	"alloc": alloc,
 	"wrap": func(c *call) []any {
@@ -240,6 +246,34 @@ func callbacks(c *call) []any {
 		panic(fmt.Errorf("there were %d", got))
 	}
 	return nil
+}
+
+func raw(c *call) []any {
+	if f, ok := c.value(0).(core.Framework); ok {
+		if len(c.words) == 2 {
+			return many(must(f.AllocStreamless(c.int(1))))
+		}
+		return many(must(f.Alloc(c.int(1), uintptr(c.int(2)), c.int(3) != 0)))
+	}
+	if len(c.words) == 3 {
+		return many(must(c.pool().AllocRaw(c.int(2), c.stream(1))))
+	}
+	ptrs := make([]core.Ptr, len(c.words)-2)
+	none(c.pool().AllocRawBatch(rest[int](c, 2), c.stream(1), ptrs))
+	return many(ptrs...)
+}
+
+func free(c *call) []any {
+	switch owner := c.value(0).(type) {
+	case core.Arena:
+		return none(owner.Free(c.int(1)))
+	case core.Framework:
+		return none(owner.Free(c.ptr(1)))
+	}
+	if len(c.words) == 3 {
+		return none(c.pool().FreeRaw(c.ptr(2), c.stream(1)))
+	}
+	return none(c.pool().FreeRawBatch(rest[core.Ptr](c, 2), c.stream(1)))
 }
 
 func alloc(c *call) []any {

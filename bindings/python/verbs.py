@@ -74,6 +74,9 @@ class Verbs:
     def default(self):
         return gpupool.default_pool(self._device)
 
+    def retire(self, device):
+        gpupool.close_default_pool(device or self.default().info().device)
+
     def close(self, handle):
         with handle:
             pass
@@ -152,24 +155,45 @@ class Verbs:
             self._called.wait_for(lambda: self._callbacks >= wanted, PATIENCE_SECONDS)
             assert self._callbacks == wanted, f"there were {self._callbacks}"
 
-    def raw(self, pool, stream, *sizes):
-        if len(sizes) == 1:
-            return pool.alloc_raw(*sizes, stream)
-        return pool.alloc_raw_batch(sizes, stream)
+    def raw(self, owner, *words):
+        match owner, *words:
+            case gpupool.Framework(), nbytes:
+                return owner.alloc_streamless(nbytes)
+            case gpupool.Framework(), nbytes, handle, lasting:
+                return owner.alloc(nbytes, handle, bool(lasting))
+            case _, stream, nbytes:
+                return owner.alloc_raw(nbytes, stream)
+        stream, *sizes = words
+        return owner.alloc_raw_batch(sizes, stream)
 
     def aligned(self, pool, stream, nbytes, align):
         return pool.alloc_raw_aligned(nbytes, align, stream)
 
-    def use(self, pool, stream, ptr):
-        pool.record_use(ptr, stream)
-
-    def free(self, owner, stream_or_id, *ptrs):
-        if isinstance(owner, gpupool.Arena):
-            owner.free(stream_or_id)
-        elif len(ptrs) == 1:
-            owner.free_raw(*ptrs, stream_or_id)
+    def use(self, owner, *words):
+        if isinstance(owner, gpupool.Framework):
+            ptr, user, handle, lasting = words
+            owner.record_use(ptr, user, handle, bool(lasting))
         else:
-            owner.free_raw_batch(ptrs, stream_or_id)
+            stream, ptr = words
+            owner.record_use(ptr, stream)
+
+    def free(self, owner, *words):
+        match words:
+            case [id_or_ptr]:
+                owner.free(id_or_ptr)
+            case [stream, ptr]:
+                owner.free_raw(ptr, stream)
+            case [stream, *ptrs]:
+                owner.free_raw_batch(ptrs, stream)
+
+    def framework(self, pool, name):
+        return pool.new_framework(name or "")
+
+    def capture(self, framework):
+        framework.begin_capture()
+
+    def captured(self, framework):
+        framework.end_capture()
 
     def alloc(self, owner, count, *options):
         match owner:

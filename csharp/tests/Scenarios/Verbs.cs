@@ -10,6 +10,7 @@ internal sealed partial class Player
         ("open", [var device, long limit, long staging]) =>
             [new Pool((string?)device ?? Rig.Device, new() { Limit = limit, StagingLimit = staging })],
         ("default", []) => [Pool.Default(Rig.Device)],
+        ("retire", [var device]) => Do(() => Gpu.CloseDefaultPool((string?)device ?? Pool.Default(Rig.Device).Info().Device)),
         ("close", [GpuObject any]) => Do(() => Close(any)),
         ("discard", [GpuObject any]) => Do(() => Gpu.Discard(any)),
         ("info", [GpuObject any]) => Info(any),
@@ -45,6 +46,15 @@ internal sealed partial class Player
         ("free", [Pool p, var s, .. var ptrs]) =>
             Do(() => p.FreeRawBatch([.. ptrs.Select(ptr => (ulong)(long)ptr!)], (GpuStream?)s)),
         ("free", [Arena r, long id]) => Do(() => r.Free(id)),
+
+        ("framework", [Pool p, var name]) => [p.NewFramework($"{name}")],
+        ("raw", [Framework f, long bytes]) => [f.AllocStreamless(bytes)],
+        ("raw", [Framework f, long bytes, long handle, long lasting]) => [f.Alloc(bytes, (nint)handle, lasting != 0)],
+        ("use", [Framework f, long ptr, Framework user, long handle, long lasting]) =>
+            Do(() => f.RecordUse((ulong)ptr, user, (nint)handle, lasting != 0)),
+        ("free", [Framework f, long ptr]) => Do(() => f.Free((ulong)ptr)),
+        ("capture", [Framework f]) => Do(f.BeginCapture),
+        ("captured", [Framework f]) => Do(f.EndCapture),
 
         ("alloc", [Pool p, long count, var s, string memory]) => [p.Alloc<uint>(count, (GpuStream?)s, In(memory))],
         ("alloc", [Scope scope, long count, string memory]) => [scope.Alloc<uint>(count, In(memory))],
@@ -126,6 +136,7 @@ internal sealed partial class Player
             Export e => e.Close,
             Partitioned whole => whole.Close,
             Arena r => r.Close,
+            Framework f => f.Close,
             Scope scope => scope.End,
             GpuTransaction t => t.End,
             GpuModule m => m.Close,

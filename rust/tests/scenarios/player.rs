@@ -63,6 +63,7 @@ values! {
     Guard<'_>: gpupool_guard, release;
     Export: gpupool_export, close;
     Arena: gpupool_arena, close;
+    Framework: gpupool_framework, close;
     Partitioned: gpupool_partitioned, close;
     Fence: gpupool_fence, close;
     Scope<'_>: gpupool_scope, end;

@@ -76,6 +76,11 @@ impl Player {
                 results![Pool::open_with(device, &options)?]
             }
             ["default"] => results![default_pool(&common::device())?],
+            ["retire", "-"] => {
+                let device = default_pool(&common::device())?.info()?.device;
+                nothing!(close_default_pool(&device)?)
+            }
+            ["retire", device] => nothing!(close_default_pool(device)?),
             ["size", text] => results![parse_size(text)?],
             ["close", any] => nothing!(self.value(any)?.close()?),
             ["discard", any] => nothing!(self.value(any)?.discard()?),
@@ -98,6 +103,7 @@ impl Player {
             Value::Buffer(_) => self.on_buffer(name, verb, rest),
             Value::Guard(_) => self.on_guard(name, verb, rest),
             Value::Arena(_) => self.on_arena(&*self.get(name)?, verb, rest),
+            Value::Framework(_) => self.on_framework(&*self.get(name)?, verb, rest),
             Value::Partitioned(_) => self.on_partitioned(&*self.get(name)?, verb, rest),
             Value::Fence(_) => self.on_fence(&*self.get(name)?, verb, rest),
             Value::Scope(_) => self.on_scope(&*self.get(name)?, verb, rest),
@@ -193,6 +199,8 @@ impl Player {
                 let options = StageOptions::new().mapped(mapped == "1");
                 results![pool.stage_with(&*self.get(stream)?, &options)?]
             }
+            ("framework", ["-"]) => results![pool.new_framework("")?],
+            ("framework", [name]) => results![pool.new_framework(name)?],
             ("module", [file]) => {
                 results![pool.load_module(&fs::read(self.directory.join(file))?)?]
             }
@@ -222,6 +230,25 @@ impl Player {
             ("use", Some(stream), 1) => nothing!(unsafe { pool.record_use(ptrs[0], stream) }?),
             ("free", _, 1) => nothing!(unsafe { pool.free_raw(ptrs[0], stream) }?),
             ("free", _, _) => nothing!(unsafe { pool.free_raw_batch(&ptrs, stream) }?),
+            _ => unknown()?,
+        })
+    }
+
+    fn on_framework(&self, framework: &Framework, verb: &str, rest: &[&str]) -> Results {
+        Ok(match (verb, rest) {
+            ("raw", [bytes]) => results![framework.alloc_streamless(self.number(bytes)?)?],
+            ("raw", &[bytes, handle, lasting]) => {
+                let (bytes, handle) = (self.number(bytes)?, self.number(handle)?);
+                results![unsafe { framework.alloc(bytes, handle, lasting == "1") }?]
+            }
+            ("use", &[ptr, user, handle, lasting]) => {
+                let (ptr, user, handle) =
+                    (self.number(ptr)?, self.get(user)?, self.number(handle)?);
+                nothing!(unsafe { framework.record_use(ptr, &user, handle, lasting == "1") }?)
+            }
+            ("free", [ptr]) => nothing!(unsafe { framework.free(self.number(ptr)?) }?),
+            ("capture", []) => nothing!(framework.begin_capture()?),
+            ("captured", []) => nothing!(framework.end_capture()?),
             _ => unknown()?,
         })
     }
