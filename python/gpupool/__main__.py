@@ -1,25 +1,48 @@
-"""`python -m gpupool run SCRIPT` runs an unchanged script with gpupool as its GPU allocator."""
+"""The commands of `python -m gpupool`."""
 
 import os
 import sys
 from pathlib import Path
 
 from . import _library
+from ._errors import UnsupportedError
 
 _USAGE = """\
 usage: python -m gpupool run SCRIPT [ARGUMENT...]
        python -m gpupool run -m MODULE [ARGUMENT...]
+       python -m gpupool build-torch
 
-Runs Python with gpupool as the allocator of PyTorch, CuPy and Numba, in its child processes too."""
+run          Runs Python with gpupool as the allocator of PyTorch, CuPy and Numba, in its child
+             processes too.
+build-torch  Compiles the PyTorch adapter into GPUPOOL_CACHE and prints its path, for an image that
+             will have no compiler. It needs no GPU."""
 
 
 def main(arguments: list[str]) -> None:
-    if arguments in (["-h"], ["--help"], ["run", "-h"], ["run", "--help"]):
-        print(_USAGE)
-        return
-    if len(arguments) < 2 or arguments[0] != "run":
-        print(_USAGE, file=sys.stderr)
-        sys.exit(2)
+    match arguments:
+        case ["-h" | "--help"] | ["run" | "build-torch", "-h" | "--help"]:
+            print(_USAGE)
+        case ["run", _, *_]:
+            _run(arguments)
+        case ["build-torch"]:
+            _build_torch()
+        case _:
+            print(_USAGE, file=sys.stderr)
+            sys.exit(2)
+
+
+def _build_torch() -> None:
+    from . import _adapter
+
+    try:
+        import torch  # which loads its CUDA runtime, wherever that lies
+
+        print(_adapter.build(_adapter.Torch(Path(torch.__file__).parent)))
+    except (ImportError, UnsupportedError) as error:
+        sys.exit(str(error))
+
+
+def _run(arguments: list[str]) -> None:
     if sys.flags.ignore_environment or sys.flags.no_site:
         sys.exit("gpupool run does not work with Python's -E, -I or -S: call install() instead")
     try:

@@ -1,57 +1,138 @@
-"""Compiles the C++ allocator in _torch/ against the installed PyTorch, and caches the result."""
+"""Compiles the C++ allocator in _torch/ against a PyTorch, and caches the result.
+
+Nothing here imports PyTorch: a directory with its headers and two of its libraries is enough.
+"""
 
 import fcntl
 import hashlib
 import importlib.util
 import os
 import re
+import runpy
 import shlex
 import subprocess
 from pathlib import Path
 
-import torch
-
 from ._errors import UnsupportedError
 
-TESTED_VERSION = "2.11"
+OLDEST, NEWEST = (2, 10), (2, 16)
 
 _PACKAGE = Path(__file__).parent
 _SOURCES = _PACKAGE / "_torch"
-_TORCH = Path(torch.__file__).parent
+_FLAGS = ["-O2", "-DNDEBUG", "-Wall", "-shared", "-fPIC", "-fno-plt", "-fvisibility=hidden"]
+
+# The classes whose virtual functions are the allocator's hooks, by header.
+_INTERFACES = {
+    "c10/core/Allocator.h": "Allocator",
+    "c10/core/CachingDeviceAllocator.h": "DeviceAllocator",
+    "c10/cuda/CUDACachingAllocator.h": "CUDAAllocator",
+}
 
 
-def build() -> Path:
-    """Returns the adapter's path. Of several processes, one compiles and the others wait."""
+class Torch:
+    """The directory of the torch package."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        facts = runpy.run_path(str(directory / "version.py"))
+        self.name = f"PyTorch {facts['__version__']}"
+        self.version = tuple(map(int, re.findall(r"\d+", facts["__version__"])[:2]))
+        self.identity = f"{self.name} {facts['git_version']} {facts['cuda']}"
+        if facts["cuda"] is None:
+            raise UnsupportedError(f"gpupool needs a CUDA build of PyTorch, not {self.name}")
+        if self.version < OLDEST:
+            raise self.misfit("it is too old")
+
+    def misfit(self, why: str) -> UnsupportedError:
+        tested = " to ".join(f"{major}.{minor}" for major, minor in (OLDEST, NEWEST))
+        return UnsupportedError(
+            f"gpupool's adapter, which is tested with PyTorch {tested}, cannot be built for "
+            f"{self.name}, so nothing was installed: {why}"
+        )
+
+    def hooks(self) -> list[str]:
+        hooks = []
+        for header, name in _INTERFACES.items():
+            path = self.directory / "include" / header
+            if not path.is_file():
+                raise self.misfit(f"it lacks the header {path}")
+            body = re.search(
+                rf"^(class|struct) (\w+ )?{name} [:{{].*?^}};", path.read_text(), re.M | re.S
+            )
+            if not body:
+                raise self.misfit(f"{path} does not define {name}")
+            hooks += re.findall(r"^\s*virtual\b[^(;]*?\s(\w+)\(", body[0], re.M)
+        return hooks
+
+    def cuda_runtime(self) -> Path:
+        """The very library that PyTorch has loaded, or else the one in NVIDIA's wheel beside it."""
+        loaded = re.findall(r"/.*/libcudart[-.][^/\n]*$", Path("/proc/self/maps").read_text(), re.M)
+        for path in *loaded, *self.directory.parent.glob("nvidia/*/lib/libcudart.so.*"):
+            return Path(path)
+        raise self.misfit("it does not have the CUDA runtime as a shared library")
+
+    def cuda_includes(self) -> list[Path]:
+        """The runtime's wheel lacks a few headers, which a toolkit has, and so does Triton."""
+        spec = importlib.util.find_spec("triton")
+        triton = (
+            Path(spec.origin).parent if spec and spec.origin else self.directory.parent / "triton"
+        )
+        toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
+        roots = [self.cuda_runtime().parents[1], toolkit, triton / "backends/nvidia"]
+        return [root / "include" for root in roots if (root / "include").is_dir()]
+
+    def compiler(self) -> list[str]:
+        """The start of a command that compiles C++ against this PyTorch."""
+        new_abi = b"__cxx11" in (self.directory / "lib/libc10.so").read_bytes()
+        return [
+            *shlex.split(os.environ.get("CXX") or "g++"),
+            "-std=c++20" if self.version >= (2, 14) else "-std=c++17",
+            f"-D_GLIBCXX_USE_CXX11_ABI={int(new_abi)}",
+            *(f"-isystem{path}" for path in [self.directory / "include", *self.cuda_includes()]),
+            f"-I{_gpupool_header().parent}",
+        ]
+
+    def libraries(self) -> list[Path]:
+        ours = [self.directory / "lib" / name for name in ("libc10.so", "libc10_cuda.so")]
+        return [*ours, self.cuda_runtime()]
+
+
+def build(torch: Torch) -> Path:
+    """Returns the adapter's path. Of several processes, one compiles and the others wait.
+
+    Its name depends on no path and no tool, and finding it takes neither a write nor PyTorch's
+    headers, so it can be built in one image and copied to another.
+    """
     sources = "".join(path.read_text() for path in sorted(_SOURCES.glob("*pp")))
-    _check_interface(sources)
-    header = _gpupool_header()
-    command = _command()
-    inputs = [sources, header.read_text(), torch.__version__, torch.version.git_version, *command]
-    digest = hashlib.sha256("\0".join(map(str, inputs)).encode()).hexdigest()
-    cache = _cache_directory()
-    adapter = cache / f"torch-{digest[:20]}.so"
-    if adapter.exists():
+    inputs = [sources, _gpupool_header().read_text(), torch.identity, os.uname().machine, *_FLAGS]
+    digest = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
+    adapter = _cache_directory() / f"torch-{digest[:20]}.so"
+    if os.path.exists(adapter):
         return adapter
+    # A hook's default may be to do nothing, which would compile.
+    if unknown := [hook for hook in torch.hooks() if f" {hook}(" not in sources]:
+        raise torch.misfit(f"its allocator has new hooks ({', '.join(unknown)})")
     try:
-        cache.mkdir(parents=True, exist_ok=True)
+        adapter.parent.mkdir(parents=True, exist_ok=True)
         with adapter.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not adapter.exists():
                 # Machines that share the directory may not share its locks.
                 partial = adapter.with_suffix(f".{os.uname().nodename}.partial")
-                _compile([*command, f"-I{header.parent}", "-o", str(partial)])
+                _compile(torch, partial)
                 partial.replace(adapter)
     except OSError as cause:
         raise UnsupportedError(
-            f"gpupool cannot write its PyTorch adapter ({cause}): "
-            "set GPUPOOL_CACHE to a writable directory"
+            f"gpupool has no adapter for {torch.name} in {adapter.parent}, and cannot write one "
+            f"({cause}): set GPUPOOL_CACHE to a writable directory, or fill it beforehand with "
+            "`python -m gpupool build-torch`"
         ) from None
     return adapter
 
 
 def _cache_directory() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    return Path(os.environ.get("GPUPOOL_CACHE") or caches / "gpupool")
+    caches = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("GPUPOOL_CACHE") or Path(caches, "gpupool")).absolute()
 
 
 def _gpupool_header() -> Path:
@@ -59,61 +140,16 @@ def _gpupool_header() -> Path:
     return packaged if packaged.exists() else _PACKAGE.parents[1] / "include/gpupool.h"
 
 
-def _misfit(why: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"gpupool's adapter, which is tested with PyTorch {TESTED_VERSION}, cannot be built for "
-        f"PyTorch {torch.__version__}, so nothing was installed: {why}"
-    )
-
-
-def _check_interface(sources: str) -> None:
-    """Refuses a PyTorch with a hook that the adapter lacks. Its default may be to do nothing."""
-    header = (_TORCH / "include/c10/cuda/CUDACachingAllocator.h").read_text()
-    interface = header.partition("class CUDAAllocator")[2].partition("\n};")[0]
-    hooks = re.findall(r"^\s*virtual\b[^(;]*?\s(\w+)\(", interface, re.MULTILINE)
-    if unknown := [hook for hook in hooks if f" {hook}(" not in sources]:
-        raise _misfit(f"its allocator has new hooks ({', '.join(unknown)})")
-
-
-def _command() -> list[str]:
-    runtime = _cuda_runtime()
-    return [
-        *shlex.split(os.environ.get("CXX") or "g++"),
-        *("-std=c++17", "-O2", "-DNDEBUG", "-Wall", "-shared", "-fPIC", "-fno-plt"),
-        "-fvisibility=hidden",
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-isystem{path}" for path in [_TORCH / "include", *_cuda_includes(runtime)]),
-        "-xc++",
-        "-",
-        "-xnone",
-        *(str(_TORCH / "lib" / name) for name in ("libc10.so", "libc10_cuda.so")),
-        *(str(runtime), "-ldl", "-pthread", "-Wl,--no-undefined"),
-    ]
-
-
-def _cuda_runtime() -> Path:
-    """Finds the very library that PyTorch has loaded."""
-    loaded = re.search(r"/.*/libcudart[-.][^/\n]*$", Path("/proc/self/maps").read_text(), re.M)
-    if not loaded:
-        raise _misfit("it has not loaded the CUDA runtime as a shared library")
-    return Path(loaded[0])
-
-
-def _cuda_includes(runtime: Path) -> list[Path]:
-    """The runtime's wheel lacks a few headers, which a toolkit has, and so does Triton."""
-    roots = [runtime.parents[1], Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")]
-    if (triton := importlib.util.find_spec("triton")) and triton.origin:
-        roots.append(Path(triton.origin).parent / "backends/nvidia")
-    return [root / "include" for root in roots if (root / "include").is_dir()]
-
-
-def _compile(command: list[str]) -> None:
-    # The source comes in this way so that where gpupool lies is no part of the cache's key.
-    source = f'#include "{_SOURCES / "allocator.cpp"}"\n'
+def _compile(torch: Torch, output: Path) -> None:
+    inputs = [_SOURCES / "install.cpp", *torch.libraries(), "-ldl", "-pthread"]
+    command = [*torch.compiler(), *_FLAGS, *map(str, inputs), "-Wl,--no-undefined", f"-o{output}"]
     try:
-        done = subprocess.run(command, input=source, capture_output=True, text=True)
+        done = subprocess.run(command, capture_output=True, text=True)
     except OSError as cause:
-        raise _misfit(f"it needs a C++ compiler ({cause}); install g++, or set CXX") from None
+        raise torch.misfit(
+            f"it needs a C++ compiler ({cause}); install g++, set CXX, or copy in the adapter that "
+            "`python -m gpupool build-torch` builds where there is one"
+        ) from None
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if "error" in line]
-        raise _misfit("\n".join(["the compiler says", *(errors[:10] or [done.stderr])]))
+        raise torch.misfit("\n".join(["the compiler says", *(errors[:10] or [done.stderr])]))

@@ -1,60 +1,18 @@
 // One device: its pool, and the native allocator's private pools beside it.
 #pragma once
 
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
-
-#include <algorithm>
-#include <atomic>
-#include <optional>
-
+#include "diversions.hpp"
 #include "ledger.hpp"
-#include "streams.hpp"
 
 namespace gpupool {
-
-using c10::DeviceIndex;
-using c10::MempoolId_t;
-using c10::cuda::CUDACachingAllocator::CUDAAllocator;
-using Filter = std::function<bool(cudaStream_t)>;
-
-// The filters of the private pools that are taking allocations now.
-class Diversions {
- public:
-  void begin(MempoolId_t id, Filter filter) {
-    std::lock_guard lock(mutex_);
-    filters_.emplace_back(id, std::move(filter));
-    any_ = true;
-  }
-
-  void end(MempoolId_t id) {
-    std::lock_guard lock(mutex_);
-    auto found = std::find_if(filters_.begin(), filters_.end(),
-                              [&](const auto& entry) { return entry.first == id; });
-    if (found != filters_.end()) filters_.erase(found);
-    any_ = !filters_.empty();
-  }
-
-  bool any() const { return any_; }
-
-  [[gnu::noinline]] bool select(c10::cuda::CUDAStream stream) {
-    std::lock_guard lock(mutex_);
-    return std::any_of(filters_.begin(), filters_.end(),
-                       [&](const auto& entry) { return entry.second(stream.stream()); });
-  }
-
- private:
-  std::atomic<bool> any_ = false;
-  std::mutex mutex_;
-  std::vector<std::pair<MempoolId_t, Filter>> filters_;
-};
 
 class Device {
  public:
   Device(DeviceIndex index, CUDAAllocator& native)
       : index(index),
         pool(defaultPool(index)),
-        streams(pool, index),
+        framework(newFramework(pool)),
+        diversions(framework, index),
         native_(native),
         // Asking the runtime also makes the context current, as a first cudaMalloc would have.
         total_bytes_(native.getMemoryInfo(index).second) {
@@ -64,17 +22,45 @@ class Device {
 
   gpupool_stats stats() const {
     gpupool_stats stats{sizeof stats};
-    check(library().pool_get_stats(pool, &stats));
+    check(library->pool_get_stats(pool, &stats));
     return stats;
   }
 
+  // Asks the pool what it holds. Where it cannot answer, as after a reset, the last answer serves.
+  int64_t measureReservedBytes() {
+    gpupool_stats stats{sizeof stats};
+    if (library->pool_get_stats(pool, &stats) == GPUPOOL_OK) pool_reserved_ = stats.reserved_bytes;
+    return pool_reserved_;
+  }
+
+  int64_t reservedBytes() const { return pool_reserved_; }  // as last measured
+
   gpupool_device_info info() const {
     gpupool_device_info info{sizeof info};
-    check(library().pool_get_info(pool, &info));
+    check(library->pool_get_info(pool, &info));
     return info;
   }
 
-  void trim() const { check(library().pool_trim(pool)); }
+  // Programs parse the native allocator's message, so this one starts with its figures and words.
+  std::string explainShortage(size_t bytes, const char* why) {
+    using c10::CachingAllocator::format_size;
+    gpupool_stats held = stats();
+    int64_t native_live = native_.getDeviceStats(index).allocated_bytes.front().current;
+    int64_t idle = held.reserved_bytes - held.live_bytes + native_reserved_ - native_live;
+    return c10::str("CUDA out of memory. Tried to allocate ", format_size(bytes), ". GPU ",
+                    int{index}, " has a total capacity of ", format_size(total_bytes_),
+                    " of which ", format_size(info().free_bytes), " is free. ",
+                    fraction_ < 1 ? format_size(fraction_ * total_bytes_) + " allowed; " : "",
+                    "Of the allocated memory ", format_size(ledger.allocatedBytes()),
+                    " is allocated by PyTorch, and ", format_size(std::max<int64_t>(idle, 0)),
+                    " is reserved by PyTorch but unallocated. ", why,
+                    native_reserved_
+                        ? ". CUDA graphs and MemPools hold another " + format_size(native_reserved_)
+                        : "",
+                    ". To see the stacks that allocated it all, call "
+                    "torch.cuda.memory._record_memory_history() "
+                    "at the start and torch.cuda.memory._dump_snapshot() after this error.");
+  }
 
   double fraction() const { return fraction_; }
 
@@ -95,7 +81,6 @@ class Device {
     native_.setMemoryFraction(std::max(left, 0.0), index);
   }
 
-  // Follows every call that may have changed the native allocator.
   void nativeChanged() {
     {
       std::lock_guard lock(follow_mutex_);
@@ -112,15 +97,22 @@ class Device {
 
   const DeviceIndex index;
   const gpupool_pool pool;
-  Streams streams;
+  const gpupool_framework framework;
   Diversions diversions;
   Ledger ledger;
 
  private:
   static gpupool_pool defaultPool(DeviceIndex index) {
+    if (!library) library.emplace();
     gpupool_pool pool;
-    check(library().default_pool(("cuda:" + std::to_string(index)).c_str(), &pool));
+    check(library->default_pool(("cuda:" + std::to_string(index)).c_str(), &pool));
     return pool;
+  }
+
+  static gpupool_framework newFramework(gpupool_pool pool) {
+    gpupool_framework framework;
+    check(library->pool_new_framework(pool, "PyTorch", &framework));
+    return framework;
   }
 
   void limitPool() {
@@ -131,17 +123,17 @@ class Device {
       int64_t left = std::max(cap - native_reserved_, kSmallestLimit);
       limit = limit ? std::min(limit, left) : left;
     }
-    gpupool_status status = library().pool_set_limit(pool, limit);
+    gpupool_status status = library->pool_set_limit(pool, limit);
     // PyTorch accepts a cap below what is live, and then takes no more.
     if (status == GPUPOOL_ERR_OUT_OF_MEMORY) {
-      status = library().pool_set_limit(pool, stats().reserved_bytes);
+      status = library->pool_set_limit(pool, stats().reserved_bytes);
     }
     check(status);
   }
 
   CUDAAllocator& native_;
   const size_t total_bytes_;
-  std::atomic<int64_t> native_reserved_ = 0;
+  std::atomic<int64_t> pool_reserved_ = 0, native_reserved_ = 0;
   std::atomic<double> fraction_ = 1;
   int64_t own_limit_ = 0;  // the pool's, before any fraction
   std::mutex follow_mutex_, cap_mutex_;

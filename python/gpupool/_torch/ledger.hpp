@@ -1,27 +1,13 @@
 // The figures of torch.cuda.memory_stats for one device, over the pool and the native allocator.
 #pragma once
 
-#include <c10/cuda/CUDACachingAllocator.h>
 #include <gpupool.h>
 
-#include <mutex>
-
-#include "spinlock.hpp"
+#include "blocks.hpp"
 
 namespace gpupool {
 
 using c10::CachingDeviceAllocator::DeviceStats;
-
-// Tensors take what they would under the native allocator, so memory_allocated reads the same.
-inline size_t rounded(size_t bytes) {
-  using c10::CachingAllocator::kMinBlockSize;
-  return (bytes + kMinBlockSize - 1) / kMinBlockSize * kMinBlockSize;
-}
-
-inline bool isLarge(size_t bytes) { return bytes > c10::CachingAllocator::kSmallSize; }
-
-// Guards every ledger and the table of blocks, so that an allocation or a free locks once.
-inline SpinLock books;
 
 class Ledger {
  public:

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <gpupool.h>
 
+#include <optional>
 #include <string>
 
 namespace gpupool {
@@ -31,11 +32,7 @@ class Library {
   decltype(&gpupool_##name) const name = reinterpret_cast<decltype(name)>(find("gpupool_" #name))
   IMPORT(abi_version);
   IMPORT(last_error);
-  IMPORT(discard);
   IMPORT(default_pool);
-  IMPORT(pool_alloc_raw);
-  IMPORT(pool_free_raw);
-  IMPORT(pool_record_use);
   IMPORT(pool_available);
   IMPORT(pool_get_info);
   IMPORT(pool_get_stats);
@@ -43,10 +40,12 @@ class Library {
   IMPORT(pool_set_limit);
   IMPORT(pool_trim);
   IMPORT(pool_on_pressure);
-  IMPORT(pool_wrap_stream);
-  IMPORT(stream_fence);
-  IMPORT(stream_wait);
-  IMPORT(fence_wait);
+  IMPORT(pool_new_framework);
+  IMPORT(framework_alloc);
+  IMPORT(framework_free);
+  IMPORT(framework_record_use);
+  IMPORT(framework_begin_capture);
+  IMPORT(framework_end_capture);
 #undef IMPORT
 
   [[gnu::cold, gnu::noinline]] Library() {
@@ -55,17 +54,19 @@ class Library {
   }
 };
 
-inline const Library& library() {
-  static const Library loaded;
-  return loaded;
-}
+// Opening a device loads it, so whoever has a device can call it with no check.
+inline std::optional<Library> library;
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void throwLastError() {
-  TORCH_CHECK(false, "gpupool: ", library().last_error());
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail(gpupool_status status) {
+  // Nothing else closes a default pool while the process runs.
+  TORCH_CHECK(status != GPUPOOL_ERR_INVALID_HANDLE,
+              "gpupool: the device has been reset, as by Numba's cuda.close(), so PyTorch cannot "
+              "use it again in this process");
+  TORCH_CHECK(false, "gpupool: ", library->last_error());
 }
 
 inline void check(gpupool_status status) {
-  if (status != GPUPOOL_OK) throwLastError();
+  if (status != GPUPOOL_OK) fail(status);
 }
 
 }  // namespace gpupool

@@ -1,0 +1,66 @@
+// Puts the allocator in the native one's place. gpupool/_adapter.py compiles this file.
+#include <pthread.h>
+
+#include <cstring>
+
+#include "versions.hpp"
+
+namespace gpupool {
+namespace {
+
+VersionedAllocator* installed;
+
+// PyTorch reads its settings lazily, and then wants "backend:native" to name the current allocator.
+void readSettingsThatNameTheBackend() {
+  for (const char* name : {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"}) {
+    const char* settings = std::getenv(name);
+    if (settings && std::strstr(settings, "backend")) {
+      c10::CachingAllocator::AcceleratorAllocatorConfig::instance();
+      CUDAAllocatorConfig::instance();
+    }
+  }
+}
+
+}  // namespace
+
+// It runs in destructors, where throwing would end the process.
+void deleter(void* ptr) {
+  try {
+    installed->destroy(ptr);
+  } catch (const c10::Error& error) {
+    TORCH_WARN_ONCE("A tensor's memory could not be freed: ", error.what_without_backtrace());
+  }
+}
+
+}  // namespace gpupool
+
+// Returns null, or why nothing was installed.
+extern "C" __attribute__((visibility("default"))) const char* gpupool_torch_install(
+    const char* library_path) {
+  using namespace gpupool;
+  CUDAAllocator* current = allocator.load();
+  if (current == installed) return nullptr;
+  if (current->name() != "native") {
+    return "another allocator has replaced PyTorch's native one: remove backend from "
+           "PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF, and any change_current_allocator call";
+  }
+  if (current->initialized()) {
+    return "PyTorch has already started CUDA: call gpupool.torch.install() first";
+  }
+  try {
+    readSettingsThatNameTheBackend();
+  } catch (const c10::Error&) {
+    return "PyTorch cannot read PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF";
+  }
+  auto ours = std::make_unique<VersionedAllocator>(*current);
+  c10::SetAllocator(c10::kCUDA, ours.get(), kPriority);
+  if (c10::GetAllocator(c10::kCUDA) != ours.get()) {
+    return "another allocator is registered for CUDA at a higher priority";
+  }
+  gpupool::library_path = library_path;
+  installed = ours.release();  // tensors are freed until the very end of the process
+  allocator.store(installed);
+  // A child inherits tensors and locks, but neither threads nor CUDA.
+  pthread_atfork(nullptr, nullptr, [] { forked = installed->initialized(); });
+  return nullptr;
+}
