@@ -10,4 +10,4 @@ test -f "$GPUPOOL_CUDA_INCLUDE/cuda.h"
 
 ci/chromium.sh
 
-exec make --keep-going test test-dist test-race mutants lint
+exec make --keep-going test test-frameworks test-dist test-race mutants lint

@@ -1,0 +1,86 @@
+// With no arguments, runs every case in a process of its own. `NAME [stock]` runs one, and
+// `time` times an allocation and its free under both allocators.
+#include <dlfcn.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <filesystem>
+
+#include "harness.hpp"
+
+// libtorch_cuda.so would set this.
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*)(DeviceIndex));
+}
+
+const char* install() {
+  auto adapter = std::filesystem::canonical("/proc/self/exe").replace_filename("adapter.so");
+  void* dll = dlopen(adapter.c_str(), RTLD_NOW);
+  if (!dll) return dlerror();
+  auto replace =
+      reinterpret_cast<const char* (*)(const char*)>(dlsym(dll, "gpupool_torch_install"));
+  return replace("libgpupool.so");
+}
+
+static int runAlone(const char* name, const char* mode) {
+  const char* arguments[] = {"/proc/self/exe", name, mode, nullptr};
+  pid_t child;
+  int status;
+  fflush(stdout);
+  EXPECT(
+      !posix_spawn(&child, arguments[0], nullptr, nullptr, const_cast<char**>(arguments), environ));
+  EXPECT(waitpid(child, &status, 0) == child);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+static int runAll() {
+  int passed = 0, failed = 0;
+  for (const auto& [name, each] : cases) {
+    for (const char* mode : {"gpupool", "stock"}) {
+      if (mode == std::string("stock") && !each.on_stock_too) continue;
+      int status = runAlone(name.c_str(), mode);
+      if (status == kSkipped) {
+        printf("skipped: %s on %s\n", name.c_str(), mode);
+      } else if (status) {
+        printf("FAILED with status %d: %s on %s\n", status, name.c_str(), mode);
+        failed++;
+      } else {
+        passed++;
+      }
+    }
+  }
+  printf("%d passed, %d failed\n", passed, failed);
+  return failed > 0;
+}
+
+static void timePairs() {
+  constexpr int kPairs = 20000;
+  start();
+  for (CUDAStream stream : {c10::cuda::getDefaultCUDAStream(), newStream()}) {
+    CUDAStreamGuard guard(stream);
+    std::vector<DataPtr> neighbours;
+    for (int i = 1; i <= 100; i++) neighbours.push_back(take(i * 1000));
+    std::chrono::duration<double, std::nano> best = std::chrono::hours(1);
+    for (int round = 0; round < 50; round++) {
+      auto began = std::chrono::steady_clock::now();
+      for (int i = 0; i < kPairs; i++) take(4096);
+      best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - began);
+    }
+    printf("%-8s %-14s %4.0f ns\n", cache::name().c_str(),
+           stream.id() ? "side stream" : "default stream", best.count() / kPairs);
+  }
+}
+
+int main(int count, char** arguments) {
+  // A stalled stream holds up those on its hardware queue.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", true);
+  if (count == 1) return runAll();
+  std::string name = arguments[1];
+  if (name == "time" && count == 2) return runAlone("time", "stock") | runAlone("time", "gpupool");
+  on_stock = count > 2 && arguments[2] == std::string("stock");
+  alarm(30);
+  c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
+  name == "time" ? timePairs() : cases.at(name).run();
+}
