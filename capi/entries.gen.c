@@ -34,10 +34,10 @@ PUBLIC gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out
 }
 
 HIDDEN gpupool_status go_close_default_pool(const void *);
-PUBLIC gpupool_status gpupool_close_default_pool(const char *device) {
+PUBLIC gpupool_status gpupool_close_default_pool(const char *name) {
   if (gp_barred()) return gp_refuse(__func__);
   gpupool_status status;
-  CALL_GO(status = go_close_default_pool(device));
+  CALL_GO(status = go_close_default_pool(name));
   return status;
 }
 
@@ -849,22 +849,19 @@ PUBLIC gpupool_status gpupool_framework_alloc(
   return status;
 }
 
-HIDDEN gpupool_status go_framework_alloc_streamless(uint64_t, int64_t, const void *);
-PUBLIC gpupool_status gpupool_framework_alloc_streamless(
-  gpupool_framework framework,
-  int64_t bytes,
-  gpupool_ptr *out) {
-  if (gp_barred()) return gp_refuse(__func__);
+HIDDEN gpupool_status go_framework_free(uint64_t, uint64_t);
+PUBLIC gpupool_status gpupool_framework_free(gpupool_framework framework, gpupool_ptr ptr) {
+  if (gp_barred()) return gp_forked ? GPUPOOL_OK : gp_refuse(__func__);
   gpupool_status status;
-  CALL_GO(status = go_framework_alloc_streamless((uintptr_t)framework, bytes, out));
+  CALL_GO(status = go_framework_free((uintptr_t)framework, ptr));
   return status;
 }
 
-HIDDEN gpupool_status go_framework_free(uint64_t, uint64_t);
-PUBLIC gpupool_status gpupool_framework_free(gpupool_framework framework, gpupool_ptr ptr) {
-  if (gp_forked) return GPUPOOL_OK;
+HIDDEN gpupool_status go_framework_free_later(uint64_t, uint64_t);
+PUBLIC gpupool_status gpupool_framework_free_later(gpupool_framework framework, gpupool_ptr ptr) {
+  if (gp_forked || gp_leave((uintptr_t)framework, ptr)) return GPUPOOL_OK;
   gpupool_status status;
-  CALL_GO(status = go_framework_free((uintptr_t)framework, ptr));
+  CALL_GO(status = go_framework_free_later((uintptr_t)framework, ptr));
   return status;
 }
 
@@ -883,6 +880,17 @@ PUBLIC gpupool_status gpupool_framework_record_use(
     (uintptr_t)user,
     stream,
     lasting));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_alloc_streamless(uint64_t, int64_t, const void *);
+PUBLIC gpupool_status gpupool_framework_alloc_streamless(
+  gpupool_framework framework,
+  int64_t bytes,
+  gpupool_ptr *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_alloc_streamless((uintptr_t)framework, bytes, out));
   return status;
 }
 

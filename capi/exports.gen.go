@@ -269,12 +269,12 @@ func go_default_pool(pDevice unsafe.Pointer, pOut unsafe.Pointer) (status int32)
 }
 
 //export go_close_default_pool
-func go_close_default_pool(pDevice unsafe.Pointer) (status int32) {
+func go_close_default_pool(pName unsafe.Pointer) (status int32) {
 	defer catch(&status)
-	if pDevice == nil {
-		return fail(isNull("device"))
+	if pName == nil {
+		return fail(isNull("name"))
 	}
-	return statusOf(core.CloseDefaultPool(goString(pDevice)))
+	return statusOf(core.CloseDefaultPool(goString(pName)))
 }
 
 //export go_parse_size
@@ -1057,6 +1057,24 @@ func go_framework_alloc(pFramework uint64, pBytes int64, pStream uintptr, pLasti
 	return 0
 }
 
+//export go_framework_free
+func go_framework_free(pFramework uint64, pPtr uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).Free(core.Ptr(pPtr)))
+}
+
+//export go_framework_free_later
+func go_framework_free_later(pFramework uint64, pPtr uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).FreeLater(core.Ptr(pPtr)))
+}
+
+//export go_framework_record_use
+func go_framework_record_use(pFramework uint64, pPtr uint64, pUser uint64, pStream uintptr, pLasting bool) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).RecordUse(core.Ptr(pPtr), core.Framework(pUser), pStream, pLasting))
+}
+
 //export go_framework_alloc_streamless
 func go_framework_alloc_streamless(pFramework uint64, pBytes int64, pOut unsafe.Pointer) (status int32) {
 	defer catch(&status)
@@ -1069,18 +1087,6 @@ func go_framework_alloc_streamless(pFramework uint64, pBytes int64, pOut unsafe.
 	}
 	*(*core.Ptr)(pOut) = vOut
 	return 0
-}
-
-//export go_framework_free
-func go_framework_free(pFramework uint64, pPtr uint64) (status int32) {
-	defer catch(&status)
-	return statusOf(core.Framework(pFramework).Free(core.Ptr(pPtr)))
-}
-
-//export go_framework_record_use
-func go_framework_record_use(pFramework uint64, pPtr uint64, pUser uint64, pStream uintptr, pLasting bool) (status int32) {
-	defer catch(&status)
-	return statusOf(core.Framework(pFramework).RecordUse(core.Ptr(pPtr), core.Framework(pUser), pStream, pLasting))
 }
 
 //export go_arena_alloc

@@ -1,5 +1,5 @@
-// Asks the driver whether a handle's stream is being captured, which is far cheaper here than from
-// inside Go. core/internal/watch owns the table and explains it.
+// What is far cheaper here than inside Go: to ask the driver whether a stream is being captured, and
+// to leave a free for later. core/internal/watch owns the table and explains it.
 #ifndef GPUPOOL_WATCH_H
 #define GPUPOOL_WATCH_H
 
@@ -14,10 +14,16 @@ struct watch {
   char padding[40];
 };
 
-enum { GP_ID_BITS = 8 };
+enum { GP_ID_BITS = 8, GP_TRAY_PLACES = 7 };
+
+struct tray {
+  _Atomic uint64_t owner;
+  _Atomic uint64_t addrs[GP_TRAY_PLACES];
+};
 
 struct watch_table {
   struct watch slots[128];
+  struct tray trays[128];
   _Atomic uint64_t ids[1 << GP_ID_BITS];
   int (*_Atomic ask_capture)(uintptr_t stream, int *capture_status);
   int (*_Atomic ask_id)(uintptr_t stream, uint64_t *id);
@@ -55,6 +61,19 @@ static inline uintptr_t gp_vouch_foreign(uintptr_t stream) {
   _Atomic uint64_t *found = &table->ids[stream * 0x9e3779b97f4a7c15 >> (64 - GP_ID_BITS)];
   if (*found != id) *found = id;
   return stream | GP_VOUCHED;
+}
+
+// Leaves an address in the handle's tray, and reports whether there was one, with room.
+static inline bool gp_leave(uint64_t handle, uint64_t addr) {
+  struct watch_table *table = atomic_load_explicit(&gp_watches, memory_order_acquire);
+  if (UNLIKELY(!table || !handle)) return false;
+  struct tray *tray = &table->trays[(handle & ~GP_VOUCHED) >> 56];
+  if (UNLIKELY(tray->owner != handle)) return false;
+  for (int i = 0; i < GP_TRAY_PLACES; i++) {
+    uint64_t empty = 0;
+    if (!tray->addrs[i] && atomic_compare_exchange_strong(&tray->addrs[i], &empty, addr)) return true;
+  }
+  return false;
 }
 
 #endif

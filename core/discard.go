@@ -17,10 +17,9 @@ var discards struct {
 	// discard while another thread has that in hand.
 	closing sync.Mutex
 
-	mu     sync.Mutex
-	queue  []Handle
-	ended  []*lane // of graphs that were destroyed
-	blocks []frameworkBlock
+	mu    sync.Mutex
+	queue []Handle
+	ended []*lane // of graphs that were destroyed
 }
 
 // Discard closes a handle of any kind, later. It only queues the work and calls no driver, so
@@ -69,7 +68,9 @@ func forsakeStreams(h Handle) {
 	case poolKind:
 		if p, err := pools.get(Pool(h)); err == nil && !p.shared.Load() {
 			eachOwned(streams, p, func(_ Stream, s *stream) { s.forsake() })
-			eachOwned(frameworks, p, func(_ Framework, f *framework) { f.forsake() })
+			for _, f := range p.frameworks.load() {
+				f.forsake()
+			}
 		}
 	}
 }
@@ -83,14 +84,6 @@ func discardLane(l *lane) {
 	if lingering.Load() > 0 {
 		drainSoon()
 	}
-}
-
-// discardBlock is Discard for a framework's block that could not be freed at once.
-func discardBlock(b frameworkBlock) {
-	discards.mu.Lock()
-	discards.blocks = append(discards.blocks, b)
-	discards.any.Store(true)
-	discards.mu.Unlock()
 }
 
 // drainSoon is for pools that are going away, on which no further call may come.
@@ -108,10 +101,6 @@ func drainQueue() {
 	for {
 		discards.mu.Lock()
 		switch {
-		case len(discards.blocks) > 0:
-			b := popLast(&discards.blocks)
-			discards.mu.Unlock()
-			b.release()
 		case len(discards.queue) > 0:
 			h := popLast(&discards.queue)
 			discards.mu.Unlock()

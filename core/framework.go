@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -24,16 +25,49 @@ var frameworks = newDirectory[Framework, framework](frameworkKind)
 type framework struct {
 	owned
 	name    string
-	closed  atomic.Bool
+	closed  atomic.Bool // set under mu
 	streams streamTable
-	blocks  addrmap.Map[frameworkBlock]
+	dropped watch.Inbox // taken from under mu
 
+	// mu comes before the locks of internal/heap and internal/fence.
 	mu       sync.Mutex
+	blocks   addrmap.Table[frameworkBlock]
 	captures int // begun and not ended
 	backlog  backlog
 }
 
+// A frameworkList has those of a pool. Reading it takes no lock; changing it takes the pool's.
+type frameworkList struct{ all atomic.Pointer[[]*framework] }
+
+func (l *frameworkList) load() []*framework {
+	if all := l.all.Load(); all != nil {
+		return *all
+	}
+	return nil
+}
+
+// list adds a framework to the pool's, or takes it out.
+func (p *pool) list(f *framework, listed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := slices.DeleteFunc(slices.Clone(p.frameworks.load()), func(other *framework) bool { return other == f })
+	if listed {
+		all = append(all, f)
+	}
+	p.frameworks.all.Store(&all)
+}
+
+// settleFrameworks frees what they have left for later.
+func (p *pool) settleFrameworks() {
+	for _, f := range p.frameworks.load() {
+		f.mu.Lock()
+		f.settle(nil, 0)
+		f.mu.Unlock()
+	}
+}
+
 // NewFramework returns the pool's side of one library's allocator. Reports give its blocks the name.
+// Keep it open while they are in use, since closing it frees them.
 //
 //gpupool:parent p
 func (p Pool) NewFramework(name string) (Framework, error) {
@@ -47,12 +81,19 @@ func (p Pool) NewFramework(name string) (Framework, error) {
 	}
 	watch.Teach(l.pool.info.AskCapture, l.pool.info.AskID)
 	f := &framework{owned: owned{l.pool}, name: name}
-	h, err := frameworks.put(f)
-	if err == nil && l.pool.closed.Load() { // Close may have passed this handle by
+	slot := f.dropped.Init()
+	l.pool.list(f, true)
+	h, err := frameworks.putWatched(f, slot)
+	if err != nil {
+		l.pool.list(f, false)
+		return 0, err
+	}
+	f.dropped.SetOwner(uint64(h))
+	if l.pool.closed.Load() { // Close may have passed this handle by
 		_ = h.Close()
 		return 0, pools.refuse(p)
 	}
-	return h, err
+	return h, nil
 }
 
 // enter holds the framework's pool for one call. The caller leaves the lane.
@@ -62,6 +103,7 @@ func (f Framework) enter() (*framework, *lane, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	state.pool.settleFrameworks()
 	l, err := state.pool.enter()
 	return state, l, err
 }
@@ -94,6 +136,7 @@ func (f Framework) EndCapture() error {
 	if err != nil {
 		return err
 	}
+	state.pool.settleFrameworks() // while it is still known which streams were capturing
 	if !state.endCapture() {
 		return fail(ErrInvalidArgument, "no capture has begun")
 	}
@@ -122,17 +165,16 @@ func (f Framework) Close() error {
 	if state == nil {
 		return err
 	}
+	state.dropped.SetOwner(0)
+	state.mu.Lock()
 	state.closed.Store(true)
-	state.everything().Owe() // for a block that another thread is freeing as the pool closes
-	var live []Ptr
-	state.blocks.Each(func(b frameworkBlock) { live = append(live, Ptr(b.Addr())) })
-	for _, ptr := range live {
-		if b, ok := state.take(ptr); ok {
-			b.release()
-		}
-	}
+	state.blocks.Each(state.release)
+	state.blocks = addrmap.Table[frameworkBlock]{}
+	state.mu.Unlock()
+	state.everything().Owe() // for its streams that other pools' blocks wait for
 	for state.endCapture() {
 	}
 	state.streams.close()
+	state.pool.list(state, false)
 	return nil
 }

@@ -14,7 +14,6 @@ const frameworkUnit = 512
 
 type frameworkBlock struct {
 	rawBlock
-	owner  *framework
 	origin *lane // which may have ended
 }
 
@@ -39,17 +38,14 @@ func (f Framework) Alloc(bytes int, stream uintptr, lasting bool) (Ptr, error) {
 	if err != nil {
 		return 0, err
 	}
-	p := state.pool
 	stream, vouched := watch.Strip(stream)
-	if l := state.streams.glance(stream, vouched, lasting); l != nil && size > 0 && p.gate.IsOpen() && p.device.Fault() == nil {
-		if b, ok := l.cache.Reuse(size, frameworkUnit); ok {
-			return f.handOut(state, l, b, size)
-		}
+	if ptr := state.reuse(state.streams.glance(stream, vouched, lasting), size); ptr != 0 {
+		return ptr, nil
 	}
 	l, err := state.enterStream(stream, lasting)
 	if err != nil && errors.Is(err, ErrCapture) {
 		// The capture has been invalidated, which is for the next launch to report.
-		l, err = p.enter()
+		l, err = state.pool.enter()
 	}
 	if l == nil {
 		return 0, f.explain(err)
@@ -58,55 +54,34 @@ func (f Framework) Alloc(bytes int, stream uintptr, lasting bool) (Ptr, error) {
 	return f.allocOn(state, l, size)
 }
 
-// AllocStreamless is [Framework.Alloc] for a library that names no streams, such as Numba. Any work
-// may use the block, and nothing reuses it before all work in the context.
-//
-// So that a host that runs ahead does not fill the device, it waits for that work, rather than
-// grow, once more than ten such blocks or a fifth of the device are pending.
-//
-//gpupool:blocking
-func (f Framework) AllocStreamless(bytes int) (Ptr, error) {
-	state, l, err := f.enter()
-	if err != nil {
-		return 0, err
+// reuse frees what was left for later, and allocates if that needs no driver. l may be nil.
+func (f *framework) reuse(l *lane, size uint64) (ptr Ptr) {
+	if size == 0 || !f.pool.gate.IsOpen() || f.pool.device.Fault() != nil {
+		l = nil
 	}
-	defer l.leave()
-	size, err := frameworkSize(bytes)
-	if size == 0 {
-		return 0, err
+	f.mu.Lock()
+	if ptr = f.settle(l, size); ptr == 0 && l != nil && !f.closed.Load() {
+		if b, ok := l.cache.Reuse(size, frameworkUnit); ok {
+			ptr = f.handOut(l, b, size)
+		}
 	}
-	l.pool.gate.Pass(nil)
-	if b, ok := l.cache.Reuse(size, frameworkUnit); ok {
-		return f.handOut(state, l, b, size)
-	}
-	state.mu.Lock()
-	overdue := state.backlog.overdue(l.pool.info.TotalBytes)
-	state.mu.Unlock()
-	_ = overdue.Wait() // a capture rules that out, and the allocation reports a fault
-	return f.allocOn(state, l, size)
+	f.mu.Unlock()
+	return ptr
 }
 
-// A backlog is the streamless blocks that have been freed since all were last known to be idle.
-type backlog struct {
-	blocks int
-	bytes  uint64
-	last   fence.Fence
-}
-
-func (b *backlog) add(bytes uint64, after fence.Fence) {
-	if b.last.Passed() {
-		*b = backlog{}
+// settle frees what was left for later. If l is about to allocate, and one of those is a small block
+// of its own of just that size, it stays live and is returned. The caller has the lock.
+func (f *framework) settle(l *lane, size uint64) (kept Ptr) {
+	for addr := f.dropped.Take(); addr != 0; addr = f.dropped.Take() {
+		switch b := f.blocks.Get(addr); {
+		case b == nil, Ptr(addr) == kept:
+		case kept == 0 && b.origin == l && l.line != nil && b.bytes == size && b.users == nil && b.Small() && f.pool.recording.Load() == nil:
+			kept = Ptr(addr)
+		default:
+			f.free(*b)
+		}
 	}
-	*b = backlog{b.blocks + 1, b.bytes + bytes, after}
-}
-
-// overdue is what to wait for before growing. The bounds are those of Numba's own allocator.
-func (b *backlog) overdue(deviceBytes uint64) fence.Fence {
-	const mostBlocks, deviceShare = 10, 5
-	if b.blocks > mostBlocks || b.bytes > deviceBytes/deviceShare {
-		return b.last
-	}
-	return fence.Fence{}
+	return kept
 }
 
 func frameworkSize(bytes int) (uint64, error) {
@@ -130,73 +105,82 @@ func (f Framework) allocOn(state *framework, l *lane, size uint64) (Ptr, error) 
 	if err != nil {
 		return 0, err
 	}
-	return f.handOut(state, l, b, size)
-}
-
-func (f Framework) handOut(state *framework, l *lane, b heap.Block, size uint64) (Ptr, error) {
-	addr := b.Addr()
-	l.countAlloc(addr, size)
-	state.blocks.Put(0, addr, frameworkBlock{rawBlock{Block: b, bytes: size}, state, l})
-	if state.closed.Load() { // Close may have passed this block by
-		if late, ok := state.take(Ptr(addr)); ok {
-			late.release()
-		}
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	ptr := state.handOut(l, b, size)
+	if state.closed.Load() {
+		state.free(*state.blocks.Get(uint64(ptr)))
 		return 0, frameworks.refuse(f)
 	}
-	return Ptr(addr), nil
+	return ptr, nil
 }
 
-// Free takes a block back. The address zero is ignored.
-//
-// It calls no driver and waits for no call that does, so finalizers, deleters and host functions
-// may call it, on any thread. It works after a device fault too.
-//
-//gpupool:anywhere
+// handOut makes a block live. The caller has the lock.
+func (f *framework) handOut(l *lane, b heap.Block, size uint64) Ptr {
+	addr := b.Addr()
+	l.countAlloc(addr, size)
+	f.blocks.Put(addr, frameworkBlock{rawBlock{Block: b, bytes: size}, l})
+	return Ptr(addr)
+}
+
+// Free takes a block back, even after a device fault. The address zero is ignored.
 func (f Framework) Free(ptr Ptr) error {
 	state, err := frameworks.get(f)
 	if err != nil {
 		return err
 	}
-	b, ok := state.take(ptr)
-	switch {
-	case !ok:
-		return state.refuseBlock(ptr)
-	case b.users != nil || b.Line() == nil || !state.pool.heap.TryFree(b.Block, state.everything().Seq):
-		discardBlock(b)
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	state.settle(nil, 0)
+	b := state.blocks.Get(uint64(ptr))
+	if b == nil {
+		return f.refuseBlock(state, ptr)
 	}
+	state.free(*b)
 	return nil
 }
 
-func (f *framework) take(ptr Ptr) (b frameworkBlock, ok bool) {
-	if b, ok = f.blocks.Take(0, uint64(ptr)); !ok {
-		return b, false
+// FreeLater is [Framework.Free] for finalizers, deleters and host functions, on any thread. It only
+// queues the address, which is quicker too. The next call that needs memory or reads statistics
+// frees the block, and ignores an address that is not one.
+//
+//gpupool:queued
+func (f Framework) FreeLater(ptr Ptr) error {
+	state, err := frameworks.get(f)
+	if err == nil && ptr != 0 {
+		state.dropped.Put(uint64(ptr))
 	}
+	return err
+}
+
+// free ends a live block. The caller has the lock.
+func (f *framework) free(b frameworkBlock) {
+	f.blocks.Remove(b.Addr())
+	f.release(b)
+}
+
+// release gives a block to the heap, by the frameworks' rule. The caller has the lock.
+func (f *framework) release(b frameworkBlock) {
 	b.origin.countFree(b.rawBlock)
 	base := b.origin.base()
 	if c := base.captured.Load(); c != nil && c != b.origin && base.line.Capturing() {
 		b.addUser(c.line) // the graph may have used it
 	}
-	return b, true
-}
-
-// release gives the heap a block that has been taken. It may call the driver.
-func (b frameworkBlock) release() {
-	f := b.owner
+	everything := f.everything()
+	if b.users == nil && b.Line() != nil {
+		f.pool.heap.FreeOnItsStream(b.Block, everything.Seq)
+		return
+	}
 	var storage [8]fence.Fence
-	users, everything := b.coverUsers(storage[:0], nil), f.everything()
+	users := b.coverUsers(storage[:0], nil)
 	for _, user := range users {
 		user.RecordIfLasting() // or it would come to cover work that has nothing to do with the block
 	}
-	switch {
-	case b.Line() == nil:
-		f.mu.Lock()
+	if b.Line() == nil {
 		f.backlog.add(b.bytes, everything)
-		f.mu.Unlock()
 		f.pool.heap.FreeAfter(b.Block, 0, users.With(everything))
-	case len(users) > 0:
+	} else {
 		f.pool.heap.FreeAfter(b.Block, everything.Seq, users)
-	default:
-		f.pool.heap.FreeOnItsStream(b.Block, everything.Seq)
 	}
 }
 
@@ -217,38 +201,40 @@ func (f Framework) RecordUse(ptr Ptr, user Framework, stream uintptr, lasting bo
 	if err != nil {
 		return err
 	}
+	other.pool.settleFrameworks() // while it is still known which streams were capturing
 	l, err := other.enterStream(stream, lasting)
 	if l != nil {
 		defer l.leave()
-	} else if err = user.explain(err); errors.Is(err, ErrInvalidHandle) || errors.Is(err, ErrInvalidArgument) {
+	} else if err = user.explain(err); !errors.Is(err, ErrDevice) && !errors.Is(err, ErrCapture) && !errors.Is(err, ErrOutOfMemory) {
 		return err
 	}
-	// After any other error the context's timeline serves, so the use is not lost.
+	// Where the driver failed on the stream, the context's timeline serves, so the use is not lost.
 	line := other.pool.timelines.Context()
 	if l != nil && l.base().line.Lasting() {
 		line = l.base().line
 	}
-	known := state.blocks.Update(uint64(ptr), func(b *frameworkBlock) {
-		if l == nil || l.base() != b.origin {
-			b.addUser(line)
-		}
-		if l != nil && l.outside != nil && l != b.origin {
-			b.addUser(l.line)
-		}
-	})
-	if !known {
-		return state.refuseBlock(ptr)
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	b := state.blocks.Get(uint64(ptr))
+	if b == nil {
+		return f.refuseBlock(state, ptr)
 	}
-	if errors.Is(err, ErrUnsupported) {
-		return err
+	if l == nil || l.base() != b.origin {
+		b.addUser(line)
+	}
+	if l != nil && l.outside != nil && l != b.origin {
+		b.addUser(l.line)
 	}
 	return nil
 }
 
 // refuseBlock says why an address is not among the framework's blocks. Zero is no error.
-func (f *framework) refuseBlock(ptr Ptr) error {
-	if ptr == 0 {
+func (f Framework) refuseBlock(state *framework, ptr Ptr) error {
+	switch {
+	case ptr == 0:
 		return nil
+	case state.closed.Load():
+		return frameworks.refuse(f)
 	}
-	return fail(ErrInvalidArgument, "%#x is not the start of a live block of %s: was it freed already?", uint64(ptr), f.name)
+	return fail(ErrInvalidArgument, "%#x is not the start of a live block of %s: was it freed already?", uint64(ptr), state.name)
 }

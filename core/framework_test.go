@@ -25,7 +25,7 @@ func (f tenant) take(bytes int, s core.Stream) core.Ptr {
 	return must(f.Alloc(bytes, uintptr(f.handle(s)), false))(f.rig)
 }
 
-func (f tenant) drop(ptr core.Ptr) { f.NoError(f.Free(ptr)) }
+func (f tenant) drop(ptr core.Ptr) { f.NoError(f.FreeLater(ptr)) }
 
 func TestFrameworkStreamThatRunsAheadReusesItsOwnMemory(t *testing.T) {
 	r := newCUDALikeRig(t)
@@ -195,13 +195,14 @@ func TestSteadyFrameworkBlocksAllocateNothing(t *testing.T) {
 		if turn%5 == 0 {
 			err = cmp.Or(err, f.RecordUse(ptr, user.Framework, 0, false))
 		}
-		return cmp.Or(err, f.Free(ptr))
+		return cmp.Or(err, f.FreeLater(ptr))
 	})
 }
 
 func TestFrameworkOnManyThreadsRacesWithClose(t *testing.T) {
 	r := newLimitedRig(t, 64*mib)
 	f, user := r.framework(), r.framework()
+	free := [...]func(core.Ptr) error{f.FreeLater, f.Free}
 	var working, started sync.WaitGroup
 	for thread := range 8 {
 		started.Add(1)
@@ -213,7 +214,7 @@ func TestFrameworkOnManyThreadsRacesWithClose(t *testing.T) {
 				if err == nil && turn%7 == 0 {
 					err = f.RecordUse(ptr, user.Framework, 0, false)
 				}
-				if err = cmp.Or(err, f.Free(ptr)); err != nil {
+				if err = cmp.Or(err, free[turn%3%2](ptr)); err != nil {
 					assert.ErrorIs(t, err, core.ErrInvalidHandle)
 					return
 				}

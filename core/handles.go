@@ -51,7 +51,7 @@ type table[H ~uint64, T any] struct{ handle.Table[T] }
 
 func newTable[H ~uint64, T any](kind handle.Kind) *table[H, T] {
 	t := new(table[H, T])
-	t.Kind, t.Tagged = kind, kind == streamKind || kind == guardKind || kind == transactionKind
+	t.Kind, t.Tagged = kind, kind == streamKind || kind == guardKind || kind == transactionKind || kind == frameworkKind
 	return t
 }
 

@@ -16,6 +16,10 @@ import (
 func (l *lane) allocDevice(bytes, align uint64) (heap.Block, error) {
 	size := ranges.AlignUp(bytes, ranges.Unit)
 	l.pool.gate.Pass(nil)
+	if b, ok := l.cache.Reuse(size, align); ok {
+		return b, nil
+	}
+	l.pool.settleFrameworks()
 	b, err := l.cache.Alloc(size, align)
 	if err == nil {
 		return b, nil
@@ -80,6 +84,7 @@ func (c *ladder) try() bool {
 		p.gate.Pass(c.turn)
 	}
 	drainDiscards()
+	p.settleFrameworks()
 	p.staging.evictAll()
 	p.staging.reclaim()
 	c.seen = c.observe()
@@ -214,6 +219,7 @@ type observation struct {
 // changed reports whether another try could end differently.
 func (c *ladder) changed() bool {
 	drainDiscards()
+	c.lane.pool.settleFrameworks()
 	return c.observe() != c.seen
 }
 

@@ -203,12 +203,12 @@ func DefaultPool(device string) (Pool, error) {
 // a pool's. The next [DefaultPool] opens a new one.
 //
 //gpupool:blocking
-func CloseDefaultPool(device string) error {
-	if _, _, numbered, err := parseDevice(device); err != nil || !numbered {
-		return fail(ErrInvalidArgument, `unknown device %q: use "cuda:N" or "host:N"`, device)
+func CloseDefaultPool(name string) error {
+	if _, _, numbered, err := parseDevice(name); err != nil || !numbered {
+		return fail(ErrInvalidArgument, `unknown device %q: use "cuda:N" or "host:N"`, name)
 	}
 	defaultPools.Lock()
-	shared := defaultPools.byName[device]
+	shared := defaultPools.byName[name]
 	maps.DeleteFunc(defaultPools.byName, func(_ string, p Pool) bool { return p == shared })
 	defaultPools.Unlock()
 	if p, err := pools.get(shared); err == nil {

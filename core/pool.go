@@ -44,7 +44,8 @@ type pool struct {
 	holdingShares    [handle.Shards]gauge.Share
 	pinnedShare      gauge.Share
 
-	recording atomic.Pointer[record.Writer]
+	frameworks frameworkList
+	recording  atomic.Pointer[record.Writer]
 
 	modules sync.Map // the set of *module that are loaded
 
@@ -65,6 +66,7 @@ func (p Pool) enter() (*lane, error) {
 	if err != nil {
 		return nil, err
 	}
+	state.settleFrameworks()
 	return state.enter()
 }
 

@@ -38,6 +38,7 @@ func (p Pool) StopRecording() error {
 	if err != nil {
 		return err
 	}
+	state.settleFrameworks()
 	return state.recordTo(nil)
 }
 

@@ -84,9 +84,11 @@ func (p *pool) holders(memory Memory) []holder {
 	}
 	if memory == MemoryDevice {
 		p.blocks.Each(func(b rawBlock) { add("raw block", "", b.bytes) })
-		eachOwned(frameworks, p, func(_ Framework, f *framework) {
+		for _, f := range p.frameworks.load() {
+			f.mu.Lock()
 			f.blocks.Each(func(b frameworkBlock) { add(f.name+" block", "", b.bytes) })
-		})
+			f.mu.Unlock()
+		}
 	}
 	regions := map[*arena]bool{}
 	arenas.each(func(_ Arena, a *arena) { regions[a] = true })

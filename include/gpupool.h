@@ -451,7 +451,7 @@ gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out);
  *
  * May block.
  */
-gpupool_status gpupool_close_default_pool(const char *device);
+gpupool_status gpupool_close_default_pool(const char *name);
 
 /* Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
  *
@@ -575,7 +575,8 @@ gpupool_status gpupool_pool_wrap(
   gpupool_destroy release_destroy,
   gpupool_buffer *out);
 
-/* Returns the pool's side of one library's allocator. Reports give its blocks the name.
+/* Returns the pool's side of one library's allocator. Reports give its blocks the name. Keep it
+ * open while they are in use, since closing it frees them.
  *
  * Does not block. The caller owns *out: end it with gpupool_framework_close.
  */
@@ -1056,27 +1057,19 @@ gpupool_status gpupool_framework_alloc(
   bool lasting,
   gpupool_ptr *out);
 
-/* gpupool_framework_alloc for a library that names no streams, such as Numba. Any work may use
- * the block, and nothing reuses it before all work in the context.
- *
- * So that a host that runs ahead does not fill the device, it waits for that work, rather than
- * grow, once more than ten such blocks or a fifth of the device are pending.
- *
- * May block.
- */
-gpupool_status gpupool_framework_alloc_streamless(
-  gpupool_framework framework,
-  int64_t bytes,
-  gpupool_ptr *out);
-
-/* Takes a block back. The address zero is ignored.
- *
- * It calls no driver and waits for no call that does, so finalizers, deleters and host functions
- * may call it, on any thread. It works after a device fault too.
+/* Takes a block back, even after a device fault. The address zero is ignored.
  *
  * Does not block.
  */
 gpupool_status gpupool_framework_free(gpupool_framework framework, gpupool_ptr ptr);
+
+/* gpupool_framework_free for finalizers, deleters and host functions, on any thread. It only
+ * queues the address, which is quicker too. The next call that needs memory or reads statistics
+ * frees the block, and ignores an address that is not one.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_framework_free_later(gpupool_framework framework, gpupool_ptr ptr);
 
 /* Notes that another stream uses a block. Not even the block's own stream then reuses it before
  * the work that this one has queued when it is freed. No stream is made to wait.
@@ -1092,6 +1085,19 @@ gpupool_status gpupool_framework_record_use(
   gpupool_framework user,
   uintptr_t stream,
   bool lasting);
+
+/* gpupool_framework_alloc for a library that names no streams, such as Numba. Any work may use
+ * the block, and nothing reuses it before all work in the context.
+ *
+ * So that a host that runs ahead does not fill the device, it waits for that work, rather than
+ * grow, once more than ten such blocks or a fifth of the device are pending.
+ *
+ * May block.
+ */
+gpupool_status gpupool_framework_alloc_streamless(
+  gpupool_framework framework,
+  int64_t bytes,
+  gpupool_ptr *out);
 
 /* ---- Arena ----------------------------------------------------------------------------------- */
 

@@ -189,6 +189,9 @@ class Verbs:
     def framework(self, pool, name):
         return pool.new_framework(name or "")
 
+    def later(self, framework, ptr):
+        framework.free_later(ptr)
+
     def capture(self, framework):
         framework.begin_capture()
 

@@ -223,10 +223,14 @@ func (p *program) drop(a *array) {
 	if a.origin != nil {
 		a.origin.debts[a.framework] = append(a.origin.debts[a.framework], a.reads...)
 	}
-	calls := p.machine.Calls()
-	p.must(p.call(nil, func() error { return p.gpus[0].frameworks[a.framework].Free(a.ptr) }))
+	f, calls := p.gpus[0].frameworks[a.framework], p.machine.Calls()
+	if p.chance(4) {
+		p.must(p.call(nil, func() error { return f.Free(a.ptr) }))
+		return
+	}
+	p.must(p.call(nil, func() error { return f.FreeLater(a.ptr) }))
 	if p.machine.Calls() != calls {
-		p.must(errors.New("a free called the driver"))
+		p.must(errors.New("a finalizer's free called the driver"))
 	}
 }
 

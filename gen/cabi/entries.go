@@ -56,8 +56,8 @@ func argument(p model.CParam) string {
 
 // refusal writes what the call does in a forked child or inside a host function.
 func refusal(w *emit.Writer, f *model.Func) {
-	if f.Anywhere {
-		w.Line("if (gp_forked) return GPUPOOL_OK;")
+	if f.Queued {
+		w.Line("if (gp_forked || gp_leave((uintptr_t)%s, %s)) return GPUPOOL_OK;", f.Receiver.C, f.Params[0].C)
 		return
 	}
 	var steps []string

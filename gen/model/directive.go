@@ -10,7 +10,7 @@ import (
 type directives map[string][]string
 
 var (
-	flagDirectives  = []string{"go-only", "destructor", "blocking", "property", "borrowed", "vouched", "anywhere"}
+	flagDirectives  = []string{"go-only", "destructor", "blocking", "property", "borrowed", "vouched", "queued"}
 	valueDirectives = []string{"parent", "consumes", "optional", "out", "foreign"}
 )
 

@@ -20,7 +20,7 @@ func (l *loader) lowerFunc(decl *ast.FuncDecl) {
 		Decl:       Decl{Name: name, C: Prefix + name.Snake()},
 		Destructor: directives.has("destructor"), Blocking: directives.has("blocking"),
 		Property: directives.has("property"), Borrowed: directives.has("borrowed"),
-		Anywhere: directives.has("anywhere"),
+		Queued: directives.has("queued"),
 	}
 	owner, key := "", string(name)
 	if recv := signature.Recv(); recv != nil {
@@ -171,8 +171,8 @@ func (l *loader) classify(f *Func, pos token.Pos) {
 	switch {
 	case !f.Fallible && (f.Owner != nil || len(f.Results) > 0 || f.Name != "Discard" && f.Name != "Quiesce"):
 		l.refuse(pos, "%s must return an error last", f.Name)
-	case f.Anywhere && (!f.Frees || f.Destructor):
-		l.errorf(pos, "//gpupool:anywhere is for calls that free memory, which %s is not", f.Name)
+	case f.Queued && (!f.Frees || f.Owner == nil || len(f.Params) != 1 || f.Params[0].Type.Kind != Ptr):
+		l.errorf(pos, "queued call %s must be a method that frees one address", f.Name)
 	case f.Property && (f.Owner == nil || len(f.Params) > 0 || len(f.Results) != 1):
 		l.errorf(pos, "property %s must be a method with no parameter and one result", f.Name)
 	case f.Destructor && (f.Owner == nil || len(f.Params)+len(f.Results) > 0):

@@ -29,6 +29,7 @@ var (
 		"gpupool_pool_record_use":      "The block must be the caller's.",
 		"gpupool_framework_alloc":      "The stream must be a live `CUstream`, and if it is lasting, outlive the framework.",
 		"gpupool_framework_free":       blocksPromise,
+		"gpupool_framework_free_later": blocksPromise,
 		"gpupool_framework_record_use": "The block must be the caller's, and the stream as for `alloc`.",
 		"gpupool_pool_wrap": "The memory must be of the stated kind and size, must stay until the " +
 			"release, and must be reached only through the buffer until then.",

@@ -507,7 +507,9 @@ class PoolBase(Owner):
             raise
 
     def new_framework(self, name: str) -> gpupool.Framework:
-        """Returns the pool's side of one library's allocator. Reports give its blocks the name."""
+        """Returns the pool's side of one library's allocator. Reports give its blocks the name.
+        Keep it open while they are in use, since closing it frees them.
+        """
         c_out = _calls.pool_new_framework(self, name)
         try:
             parents = (self, self._parents)
@@ -1096,24 +1098,16 @@ class Framework(Owner):
         """
         return _calls.framework_alloc(self, nbytes, 0 if stream is None else stream, lasting)
 
-    def alloc_streamless(self, nbytes: int) -> int:
-        """`Framework.alloc` for a library that names no streams, such as Numba. Any work may use
-        the block, and nothing reuses it before all work in the context.
-
-        So that a host that runs ahead does not fill the device, it waits for that work,
-        rather than grow, once more than ten such blocks or a fifth of the device are pending.
-
-        May block, without holding the GIL.
-        """
-        return _calls.framework_alloc_streamless(self, nbytes)
-
     def free(self, ptr: int) -> None:
-        """Takes a block back. The address zero is ignored.
-
-        It calls no driver and waits for no call that does, so finalizers, deleters and host
-        functions may call it, on any thread. It works after a device fault too.
-        """
+        """Takes a block back, even after a device fault. The address zero is ignored."""
         _calls.framework_free(self, ptr)
+
+    def free_later(self, ptr: int) -> None:
+        """`Framework.free` for finalizers, deleters and host functions, on any thread. It only
+        queues the address, which is quicker too. The next call that needs memory or reads
+        statistics frees the block, and ignores an address that is not one.
+        """
+        _calls.framework_free_later(self, ptr)
 
     def record_use(
         self,
@@ -1129,6 +1123,17 @@ class Framework(Owner):
         device. If it is not lasting, the block waits for all work in that stream's context.
         """
         _calls.framework_record_use(self, ptr, user, stream, lasting)
+
+    def alloc_streamless(self, nbytes: int) -> int:
+        """`Framework.alloc` for a library that names no streams, such as Numba. Any work may use
+        the block, and nothing reuses it before all work in the context.
+
+        So that a host that runs ahead does not fill the device, it waits for that work,
+        rather than grow, once more than ten such blocks or a fifth of the device are pending.
+
+        May block, without holding the GIL.
+        """
+        return _calls.framework_alloc_streamless(self, nbytes)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -1525,14 +1530,14 @@ def default_pool(device: str = "auto") -> gpupool.Pool:
     return gpupool.Pool._adopt(c_out, owned=False)
 
 
-def close_default_pool(device: str = "auto") -> None:
+def close_default_pool(name: str) -> None:
     """Closes the shared pool of a device, named as `DeviceInfo` names it, if there is one. Call
     it before resetting the device: a reset frees every other allocator's memory, but not a
     pool's. The next `default_pool` opens a new one.
 
     May block, without holding the GIL.
     """
-    _calls.close_default_pool(device)
+    _calls.close_default_pool(name)
 
 
 def parse_size(text: str) -> int:

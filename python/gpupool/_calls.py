@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="b467d05fde35fa78", calls=globals())
+_library = Library(abi_version=1, fingerprint="c03d6f21cbf61207", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -302,9 +302,9 @@ def default_pool(device: str) -> int:
     return c_out.value
 
 
-def close_default_pool(device: str) -> None:
-    c_device = cv.to_string(device, "device")
-    _library.call_or_collect("gpupool_close_default_pool", c_device)
+def close_default_pool(name: str) -> None:
+    c_name = cv.to_string(name, "name")
+    _library.call_or_collect("gpupool_close_default_pool", c_name)
 
 
 def parse_size(text: str) -> int:
@@ -1048,27 +1048,16 @@ def framework_alloc(framework: cv.HasHandle | None, nbytes: int, stream: int, la
         raise
 
 
-def framework_alloc_streamless(framework: cv.HasHandle | None, nbytes: int) -> int:
-    c_framework = cv.to_handle(framework, "framework")
-    c_bytes = cv.to_int64(nbytes, "nbytes")
-    c_out = ct.c_uint64()
-    try:
-        _library.call_or_collect(
-            "gpupool_framework_alloc_streamless",
-            c_framework,
-            c_bytes,
-            ct.byref(c_out),
-        )
-        return c_out.value
-    except BaseException:
-        _library.free("gpupool_framework_free", c_framework, c_out)
-        raise
-
-
 def framework_free(framework: cv.HasHandle | None, ptr: int) -> None:
     c_framework = cv.to_handle(framework, "framework")
     c_ptr = cv.to_uint64(ptr, "ptr")
     _library.call("gpupool_framework_free", c_framework, c_ptr)
+
+
+def framework_free_later(framework: cv.HasHandle | None, ptr: int) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    c_ptr = cv.to_uint64(ptr, "ptr")
+    _library.call("gpupool_framework_free_later", c_framework, c_ptr)
 
 
 def framework_record_use(
@@ -1091,6 +1080,23 @@ def framework_record_use(
         c_stream,
         c_lasting,
     )
+
+
+def framework_alloc_streamless(framework: cv.HasHandle | None, nbytes: int) -> int:
+    c_framework = cv.to_handle(framework, "framework")
+    c_bytes = cv.to_int64(nbytes, "nbytes")
+    c_out = ct.c_uint64()
+    try:
+        _library.call_or_collect(
+            "gpupool_framework_alloc_streamless",
+            c_framework,
+            c_bytes,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.free("gpupool_framework_free", c_framework, c_out)
+        raise
 
 
 def arena_alloc(arena: cv.HasHandle | None, count: int, element_bytes: int, access: int) -> int:

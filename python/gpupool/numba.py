@@ -76,7 +76,7 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         def free() -> None:
             allocations.pop(key, None)
             with contextlib.suppress(InvalidHandleError):  # a reset has freed it
-                framework.free(ptr)
+                framework.free_later(ptr)
 
         context, pointer = weakref.proxy(self.context), ctypes.c_void_p(ptr)
         allocations[key] = memory = driver.AutoFreePointer(context, pointer, size, finalizer=free)

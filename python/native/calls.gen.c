@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "b467d05fde35fa78";
+const char fingerprint[] = "c03d6f21cbf61207";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -239,9 +239,10 @@ FUNCTION(framework_begin_capture);
 FUNCTION(framework_end_capture);
 FUNCTION(framework_close);
 FUNCTION(framework_alloc);
-FUNCTION(framework_alloc_streamless);
 FUNCTION(framework_free);
+FUNCTION(framework_free_later);
 FUNCTION(framework_record_use);
+FUNCTION(framework_alloc_streamless);
 FUNCTION(arena_alloc);
 FUNCTION(arena_get);
 FUNCTION(arena_free);
@@ -312,9 +313,9 @@ CALL(default_pool) {
 
 CALL(close_default_pool) {
   if (!has_arity(count, 1)) return NULL;
-  const char *c_device;
-  if (!to_string(args[0], "device", &c_device)) return NULL;
-  CHECK_OR_COLLECT(fn_close_default_pool(c_device));
+  const char *c_name;
+  if (!to_string(args[0], "name", &c_name)) return NULL;
+  CHECK_OR_COLLECT(fn_close_default_pool(c_name));
   return Py_NewRef(Py_None);
 }
 
@@ -1106,18 +1107,6 @@ CALL(framework_alloc) {
   return from_uint64(&c_out);
 }
 
-CALL(framework_alloc_streamless) {
-  if (!has_arity(count, 2)) return NULL;
-  gpupool_framework c_framework;
-  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
-  int64_t c_bytes;
-  if (!to_int64(args[1], "nbytes", &c_bytes)) return NULL;
-  gpupool_ptr c_out;
-  CHECK_OR_COLLECT(fn_framework_alloc_streamless(c_framework, c_bytes, &c_out));
-  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
-  return from_uint64(&c_out);
-}
-
 CALL(framework_free) {
   if (!has_arity(count, 2)) return NULL;
   gpupool_framework c_framework;
@@ -1125,6 +1114,16 @@ CALL(framework_free) {
   gpupool_ptr c_ptr;
   if (!to_uint64(args[1], "ptr", &c_ptr)) return NULL;
   CHECK(fn_framework_free(c_framework, c_ptr));
+  return Py_NewRef(Py_None);
+}
+
+CALL(framework_free_later) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  gpupool_ptr c_ptr;
+  if (!to_uint64(args[1], "ptr", &c_ptr)) return NULL;
+  CHECK(fn_framework_free_later(c_framework, c_ptr));
   return Py_NewRef(Py_None);
 }
 
@@ -1142,6 +1141,18 @@ CALL(framework_record_use) {
   if (!to_bool(args[4], "lasting", &c_lasting)) return NULL;
   CHECK_OR_COLLECT(fn_framework_record_use(c_framework, c_ptr, c_user, c_stream, c_lasting));
   return Py_NewRef(Py_None);
+}
+
+CALL(framework_alloc_streamless) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  int64_t c_bytes;
+  if (!to_int64(args[1], "nbytes", &c_bytes)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_framework_alloc_streamless(c_framework, c_bytes, &c_out));
+  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
+  return from_uint64(&c_out);
 }
 
 CALL(arena_alloc) {
@@ -1560,9 +1571,10 @@ const Call calls[] = {
   ENTRY(framework_end_capture),
   ENTRY(framework_close),
   ENTRY(framework_alloc),
-  ENTRY(framework_alloc_streamless),
   ENTRY(framework_free),
+  ENTRY(framework_free_later),
   ENTRY(framework_record_use),
+  ENTRY(framework_alloc_streamless),
   ENTRY(arena_alloc),
   ENTRY(arena_get),
   ENTRY(arena_free),
@@ -2260,23 +2272,21 @@ METHOD(framework_alloc) {
   return from_uint64(&c_out);
 }
 
-METHOD(framework_alloc_streamless) {
-  UNPACK("alloc_streamless", 1, "nbytes");
-  gpupool_framework c_framework = handle_of(self);
-  int64_t c_bytes;
-  if (!to_int64(args[0], "nbytes", &c_bytes)) return NULL;
-  gpupool_ptr c_out;
-  CHECK_OR_COLLECT(fn_framework_alloc_streamless(c_framework, c_bytes, &c_out));
-  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
-  return from_uint64(&c_out);
-}
-
 METHOD(framework_free) {
   UNPACK("free", 1, "ptr");
   gpupool_framework c_framework = handle_of(self);
   gpupool_ptr c_ptr;
   if (!to_uint64(args[0], "ptr", &c_ptr)) return NULL;
   CHECK(fn_framework_free(c_framework, c_ptr));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(framework_free_later) {
+  UNPACK("free_later", 1, "ptr");
+  gpupool_framework c_framework = handle_of(self);
+  gpupool_ptr c_ptr;
+  if (!to_uint64(args[0], "ptr", &c_ptr)) return NULL;
+  CHECK(fn_framework_free_later(c_framework, c_ptr));
   return Py_NewRef(Py_None);
 }
 
@@ -2293,6 +2303,17 @@ METHOD(framework_record_use) {
   if (is_set(args[3]) && !to_bool(args[3], "lasting", &c_lasting)) return NULL;
   CHECK_OR_COLLECT(fn_framework_record_use(c_framework, c_ptr, c_user, c_stream, c_lasting));
   return Py_NewRef(Py_None);
+}
+
+METHOD(framework_alloc_streamless) {
+  UNPACK("alloc_streamless", 1, "nbytes");
+  gpupool_framework c_framework = handle_of(self);
+  int64_t c_bytes;
+  if (!to_int64(args[0], "nbytes", &c_bytes)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_framework_alloc_streamless(c_framework, c_bytes, &c_out));
+  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
+  return from_uint64(&c_out);
 }
 
 EXIT(framework, "close")
@@ -2635,9 +2656,10 @@ Method methods[] = {
   METHOD_ENTRY("Framework", "end_capture", framework_end_capture),
   METHOD_ENTRY("Framework", "close", framework_close),
   METHOD_ENTRY("Framework", "alloc", framework_alloc),
-  METHOD_ENTRY("Framework", "alloc_streamless", framework_alloc_streamless),
   METHOD_ENTRY("Framework", "free", framework_free),
+  METHOD_ENTRY("Framework", "free_later", framework_free_later),
   METHOD_ENTRY("Framework", "record_use", framework_record_use),
+  METHOD_ENTRY("Framework", "alloc_streamless", framework_alloc_streamless),
   EXIT_ENTRY("Framework", framework),
   METHOD_ENTRY("Arena", "_alloc", arena_alloc),
   METHOD_ENTRY("Arena", "get", arena_get),

@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 
 FUNCTION(framework_alloc);
-FUNCTION(framework_free);
+FUNCTION(framework_free_later);
 
 // _cupy_pool.py gives these. frameworks has the handle for each device that is open.
 static PyObject *frameworks, *get_device, *get_current_stream, *unowned_memory, *memory_pointer;
@@ -14,9 +14,9 @@ static inline void drop(PyObject **object) { Py_XDECREF(*object); }
 
 #define LOCAL __attribute__((cleanup(drop))) PyObject *
 
-// The free waits for nothing, so it keeps the GIL. It fails only if a device reset has freed the block.
+// This only queues the free, so it keeps the GIL. It fails only if a device reset has freed the block.
 static void free_block(PyObject *owner) {
-  fn_framework_free(PyCapsule_GetContext(owner), (uintptr_t)PyCapsule_GetPointer(owner, NULL));
+  fn_framework_free_later(PyCapsule_GetContext(owner), (uintptr_t)PyCapsule_GetPointer(owner, NULL));
 }
 
 static PyObject *own_block(gpupool_framework framework, gpupool_ptr ptr) {
@@ -25,7 +25,7 @@ static PyObject *own_block(gpupool_framework framework, gpupool_ptr ptr) {
   if (owner) {
     PyCapsule_SetContext(owner, framework);
   } else {
-    fn_framework_free(framework, ptr);
+    fn_framework_free_later(framework, ptr);
   }
   return owner;
 }
@@ -84,5 +84,5 @@ PyObject *new_cupy_malloc(PyObject *module, PyObject *args) {
 
 void bind_cupy(void *library) {
   fn_framework_alloc = dlsym(library, "gpupool_framework_alloc");
-  fn_framework_free = dlsym(library, "gpupool_framework_free");
+  fn_framework_free_later = dlsym(library, "gpupool_framework_free_later");
 }

@@ -13,7 +13,7 @@ import (
 // Each address lies in the group that its owner names, so that threads with different owners share
 // no lock, and a steady owner's tables keep their size. A group is several tables, so that growing
 // one takes little time.
-const groups, shardsPerGroup, minSlots = 64, 16, 8
+const groups, shardsPerGroup = 64, 16
 
 // Map is keyed by addresses other than zero. The zero Map is empty.
 type Map[V any] struct {
@@ -23,16 +23,9 @@ type Map[V any] struct {
 }
 
 type shard[V any] struct {
-	mu    sync.Mutex
-	slots []slot[V] // open addressing, at most half full
-	used  int
-	shift int
-	_     [16]byte // fills the cache line
-}
-
-type slot[V any] struct {
-	addr  uint64
-	value V
+	mu sync.Mutex
+	Table[V]
+	_ [16]byte // fills the cache line
 }
 
 // Put adds an address that is not in the map.
@@ -41,10 +34,7 @@ func (m *Map[V]) Put(owner, addr uint64, value V) {
 		m.used.Or(bit)
 	}
 	s := m.lock(owner, addr)
-	if s.used++; 2*s.used > len(s.slots) {
-		s.resize(max(2*len(s.slots), minSlots))
-	}
-	s.slots[s.find(addr)] = slot[V]{addr, value}
+	s.Put(addr, value)
 	s.mu.Unlock()
 }
 
@@ -72,10 +62,8 @@ func (m *Map[V]) Update(addr uint64, edit func(*V)) bool {
 func (m *Map[V]) search(owner, addr uint64) (*shard[V], int) {
 	for left := m.used.Load(); left != 0; owner = uint64(bits.TrailingZeros64(left)) {
 		s := m.lock(owner, addr)
-		if s.used > 0 {
-			if i := s.find(addr); s.slots[i].addr != 0 {
-				return s, i
-			}
+		if i, ok := s.index(addr); ok {
+			return s, i
 		}
 		s.mu.Unlock()
 		left &^= 1 << (owner % groups)
@@ -88,11 +76,7 @@ func (m *Map[V]) Each(visit func(V)) {
 	for i := range m.shards {
 		s := &m.shards[i]
 		s.mu.Lock()
-		for _, slot := range s.slots {
-			if slot.addr != 0 {
-				visit(slot.value)
-			}
-		}
+		s.Each(visit)
 		s.mu.Unlock()
 	}
 }
@@ -101,44 +85,4 @@ func (m *Map[V]) lock(owner, addr uint64) *shard[V] {
 	s := &m.shards[owner%groups*shardsPerGroup+hash(addr)>>28%shardsPerGroup] // other bits than home's
 	s.mu.Lock()
 	return s
-}
-
-func hash(addr uint64) uint64 {
-	const golden = 0x9e3779b97f4a7c15
-	return (addr >> 8) * golden
-}
-
-func (s *shard[V]) home(addr uint64) int { return int(hash(addr) >> s.shift) }
-
-// find returns the address's slot, or the empty one where it belongs.
-func (s *shard[V]) find(addr uint64) int {
-	i := s.home(addr)
-	for s.slots[i].addr != addr && s.slots[i].addr != 0 {
-		i = (i + 1) & (len(s.slots) - 1)
-	}
-	return i
-}
-
-func (s *shard[V]) remove(gap int) {
-	mask := len(s.slots) - 1
-	for i := (gap + 1) & mask; s.slots[i].addr != 0; i = (i + 1) & mask {
-		if (i-s.home(s.slots[i].addr))&mask >= (i-gap)&mask {
-			s.slots[gap], gap = s.slots[i], i
-		}
-	}
-	s.slots[gap] = slot[V]{}
-	const shrinkAbove = 1024 // smaller tables stay, so that churn does not resize them
-	if s.used--; len(s.slots) > shrinkAbove && 16*s.used < len(s.slots) {
-		s.resize(len(s.slots) / 2)
-	}
-}
-
-func (s *shard[V]) resize(slots int) {
-	old := s.slots
-	s.slots, s.shift = make([]slot[V], slots), 64-bits.TrailingZeros(uint(slots))
-	for _, entry := range old {
-		if entry.addr != 0 {
-			s.slots[s.find(entry.addr)] = entry
-		}
-	}
 }

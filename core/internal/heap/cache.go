@@ -141,47 +141,22 @@ func (c *Cache) block(r *ranges.Range) Block {
 func (c *Cache) freeSmall(r *ranges.Range, stamp uint64) {
 	c.mu.Lock()
 	r.Stamp = stamp
-	if r = c.space.Free(&c.free, r); r.Whole() && !c.keepsQuietly(0) {
-		c.heap.mu.Lock()
+	if r = c.space.Free(&c.free, r); r.Whole() {
 		c.slabEmptied(r)
-		c.heap.mu.Unlock()
 	}
 	c.mu.Unlock()
 }
 
-func (c *Cache) tryFreeSmall(r *ranges.Range, stamp uint64) bool {
-	if !c.mu.TryLock() {
-		return false
-	}
-	tellHeap := r.LastTaken() && !c.keepsQuietly(r.Size)
-	if tellHeap && !c.heap.mu.TryLock() {
-		c.mu.Unlock()
-		return false
-	}
-	r.Stamp = stamp
-	if r = c.space.Free(&c.free, r); tellHeap {
-		c.slabEmptied(r)
-		c.heap.mu.Unlock()
-	}
-	c.mu.Unlock()
-	return true
-}
-
-// keepsQuietly reports whether an empty slab would need no word to the heap, with so many more bytes free.
-func (c *Cache) keepsQuietly(more uint64) bool {
-	return c.pinnedByGraph() || c.hoarding.Load() && c.hasRoomFor(more)
-}
-
-func (c *Cache) hasRoomFor(more uint64) bool {
-	return !c.closed && c.free.Bytes()+more <= minKept+c.slabBytes/keptShare
-}
-
-// slabEmptied gives the heap the slab, or tells it where to find it. The caller has both locks.
 func (c *Cache) slabEmptied(r *ranges.Range) {
-	if !c.hasRoomFor(0) {
+	switch {
+	case c.pinnedByGraph():
+	case c.closed || c.free.Bytes() > minKept+c.slabBytes/keptShare:
 		c.surrender(r)
-	} else if !c.hoarding.Swap(true) {
+	case !c.hoarding.Load():
+		c.hoarding.Store(true)
+		c.heap.mu.Lock()
 		c.heap.hoarders = append(c.heap.hoarders, c)
+		c.heap.mu.Unlock()
 	}
 }
 
@@ -196,9 +171,7 @@ func (c *Cache) shed(pick func(*ranges.Range) bool) {
 	}
 	for r := range c.free.All() {
 		if pick(r) {
-			c.heap.mu.Lock()
 			c.surrender(r)
-			c.heap.mu.Unlock()
 		}
 	}
 }
@@ -207,9 +180,10 @@ func (c *Cache) shed(pick func(*ranges.Range) bool) {
 func worthShedding(r *ranges.Range) bool { return r.Whole() || r.Size >= 32<<10 }
 
 // surrender gives a free range to the heap. What lies on either side becomes a slab of its own.
-// The caller has both locks.
 func (c *Cache) surrender(r *ranges.Range) {
 	h := c.heap
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	part := r.Parent
 	if r.Prev() != nil {
 		part = h.space.Split(part, r.Offset-part.Offset)

@@ -61,6 +61,9 @@ func (b Block) Inherited() fence.Fence {
 	return b.cache.fenceOf(b.span)
 }
 
+// Small reports whether the block lies in a slab.
+func (b Block) Small() bool { return b.span.Nested }
+
 // Line is the timeline of the stream that allocated the block, or nil.
 func (b Block) Line() *fence.Timeline { return b.cache.line }
 
@@ -181,25 +184,6 @@ func (h *Heap) FreeOnItsStream(b Block, stamp uint64) {
 func (h *Heap) FreeAfter(b Block, stamp uint64, others fence.Set) {
 	b.cache.taken.Add(-int64(b.span.Size))
 	h.limbo.add(b, fence.Fence{Line: b.cache.line, Seq: stamp}, others)
-}
-
-// TryFree is FreeOnItsStream for finalizers. It reports false, and does nothing, where it would have
-// to wait for a lock, since the holder may be in the driver.
-func (h *Heap) TryFree(b Block, stamp uint64) bool {
-	size := b.span.Size
-	switch {
-	case b.span.Nested:
-		if !b.cache.tryFreeSmall(b.span, stamp) {
-			return false
-		}
-	case h.mu.TryLock():
-		h.giveBack(b.span, b.cache, stamp)
-		h.mu.Unlock()
-	default:
-		return false
-	}
-	b.cache.taken.Add(-int64(size))
-	return true
 }
 
 // freeAt takes back a block that only its allocator's stream uses, until stamp.

@@ -41,13 +41,6 @@ func (r *Range) Bins() *Bins { return r.bins }
 // Whole reports whether the range is all of its region.
 func (r *Range) Whole() bool { return r.prev == nil && r.next == nil }
 
-// LastTaken reports whether freeing the range would leave its region whole. The region's free
-// ranges are all in one Bins.
-func (r *Range) LastTaken() bool {
-	return (r.prev == nil || r.prev.bins != nil && r.prev.prev == nil) &&
-		(r.next == nil || r.next.bins != nil && r.next.next == nil)
-}
-
 // AlignUp rounds n up to a multiple of align, a power of two.
 func AlignUp(n, align uint64) uint64 { return (n + align - 1) &^ (align - 1) }
 

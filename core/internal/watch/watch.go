@@ -1,4 +1,5 @@
-// Package watch lets the C library ask the driver about graph captures before it enters Go.
+// Package watch is the memory that Go shares with the C library's entry points. Through it they ask
+// the driver about graph captures before they enter Go, and leave frees without entering it (inbox.go).
 //
 // Every call on a stream whose handle the user has must find out whether it is being captured.
 // The driver answers in 20 ns, but to ask it from Go inside a call from C takes ten times that.
@@ -34,6 +35,7 @@ type entry struct {
 // table is struct watch_table of capi/watch.h.
 var table struct {
 	slots [128]entry
+	trays [128]tray
 	// ids has what C last found for a handle. Handles share places, but no two streams an id.
 	ids               [1 << idBits]atomic.Uint64
 	askCapture, askID atomic.Uintptr

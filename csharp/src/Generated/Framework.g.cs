@@ -92,38 +92,22 @@ public unsafe partial class Framework : GpuObject
     }
 
     /// <summary>
-    /// <see cref="Framework.Alloc(long, nint, bool)"/> for a library that names no streams, such as
-    /// Numba. Any work may use the block, and nothing reuses it before all work in the context.
+    /// Takes a block back, even after a device fault. The address zero is ignored.
     /// </summary>
-    /// <remarks>
-    /// <para>
-    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
-    /// grow, once more than ten such blocks or a fifth of the device are pending.
-    /// </para>
-    /// <para>May block the calling thread.</para>
-    /// </remarks>
-    public ulong AllocStreamless(long bytes)
-    {
-        ulong result;
-        if (Status.ShouldRetry(Native.gpupool_framework_alloc_streamless(
-            NativeHandle,
-            bytes,
-            &result)))
-        {
-            Status.Check(Native.gpupool_framework_alloc_streamless(NativeHandle, bytes, &result));
-        }
-        GC.KeepAlive(this);
-        return result;
-    }
-
-    /// <summary>Takes a block back. The address zero is ignored.</summary>
-    /// <remarks>
-    /// It calls no driver and waits for no call that does, so finalizers, deleters and host
-    /// functions may call it, on any thread. It works after a device fault too.
-    /// </remarks>
     public void Free(ulong ptr)
     {
         Status.Check(Native.gpupool_framework_free(NativeHandle, ptr));
+        GC.KeepAlive(this);
+    }
+
+    /// <summary>
+    /// <see cref="Framework.Free(ulong)"/> for finalizers, deleters and host functions, on any
+    /// thread. It only queues the address, which is quicker too. The next call that needs memory or
+    /// reads statistics frees the block, and ignores an address that is not one.
+    /// </summary>
+    public void FreeLater(ulong ptr)
+    {
+        Status.Check(Native.gpupool_framework_free_later(NativeHandle, ptr));
         GC.KeepAlive(this);
     }
 
@@ -155,5 +139,30 @@ public unsafe partial class Framework : GpuObject
         }
         GC.KeepAlive(this);
         GC.KeepAlive(user);
+    }
+
+    /// <summary>
+    /// <see cref="Framework.Alloc(long, nint, bool)"/> for a library that names no streams, such as
+    /// Numba. Any work may use the block, and nothing reuses it before all work in the context.
+    /// </summary>
+    /// <remarks>
+    /// <para>
+    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
+    /// grow, once more than ten such blocks or a fifth of the device are pending.
+    /// </para>
+    /// <para>May block the calling thread.</para>
+    /// </remarks>
+    public ulong AllocStreamless(long bytes)
+    {
+        ulong result;
+        if (Status.ShouldRetry(Native.gpupool_framework_alloc_streamless(
+            NativeHandle,
+            bytes,
+            &result)))
+        {
+            Status.Check(Native.gpupool_framework_alloc_streamless(NativeHandle, bytes, &result));
+        }
+        GC.KeepAlive(this);
+        return result;
     }
 }

@@ -39,14 +39,14 @@ public static unsafe partial class Gpu
     /// not a pool's. The next <see cref="Pool.Default(string)"/> opens a new one.
     /// </summary>
     /// <remarks>May block the calling thread.</remarks>
-    public static void CloseDefaultPool(string device)
+    public static void CloseDefaultPool(string name)
     {
-        ArgumentNullException.ThrowIfNull(device);
-        fixed (byte* nativeDevice = Marshalling.ToUtf8(device))
+        ArgumentNullException.ThrowIfNull(name);
+        fixed (byte* nativeName = Marshalling.ToUtf8(name))
         {
-            if (Status.ShouldRetry(Native.gpupool_close_default_pool(nativeDevice)))
+            if (Status.ShouldRetry(Native.gpupool_close_default_pool(nativeName)))
             {
-                Status.Check(Native.gpupool_close_default_pool(nativeDevice));
+                Status.Check(Native.gpupool_close_default_pool(nativeName));
             }
         }
     }

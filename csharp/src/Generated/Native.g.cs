@@ -79,9 +79,10 @@ internal static unsafe partial class Native
         nameof(gpupool_framework_end_capture),
         nameof(gpupool_framework_close),
         nameof(gpupool_framework_alloc),
-        nameof(gpupool_framework_alloc_streamless),
         nameof(gpupool_framework_free),
+        nameof(gpupool_framework_free_later),
         nameof(gpupool_framework_record_use),
+        nameof(gpupool_framework_alloc_streamless),
         nameof(gpupool_arena_alloc),
         nameof(gpupool_arena_get),
         nameof(gpupool_arena_free),
@@ -132,7 +133,7 @@ internal static unsafe partial class Native
     internal static partial Code gpupool_default_pool(byte* device, ulong* destination);
 
     [LibraryImport(Loader.Name)]
-    internal static partial Code gpupool_close_default_pool(byte* device);
+    internal static partial Code gpupool_close_default_pool(byte* name);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_parse_size(byte* text, long* destination);
@@ -465,13 +466,10 @@ internal static unsafe partial class Native
         ulong* destination);
 
     [LibraryImport(Loader.Name)]
-    internal static partial Code gpupool_framework_alloc_streamless(
-        ulong framework,
-        long bytes,
-        ulong* destination);
+    internal static partial Code gpupool_framework_free(ulong framework, ulong ptr);
 
     [LibraryImport(Loader.Name)]
-    internal static partial Code gpupool_framework_free(ulong framework, ulong ptr);
+    internal static partial Code gpupool_framework_free_later(ulong framework, ulong ptr);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_framework_record_use(
@@ -480,6 +478,12 @@ internal static unsafe partial class Native
         ulong user,
         nint stream,
         [MarshalAs(UnmanagedType.U1)] bool lasting);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_alloc_streamless(
+        ulong framework,
+        long bytes,
+        ulong* destination);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_arena_alloc(

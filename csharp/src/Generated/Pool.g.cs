@@ -293,7 +293,8 @@ public unsafe partial class Pool : GpuObject
     }
 
     /// <summary>
-    /// Returns the pool's side of one library's allocator. Reports give its blocks the name.
+    /// Returns the pool's side of one library's allocator. Reports give its blocks the name. Keep
+    /// it open while they are in use, since closing it frees them.
     /// </summary>
     public Framework NewFramework(string name)
     {

@@ -53,6 +53,7 @@ internal sealed partial class Player
         ("use", [Framework f, long ptr, Framework user, long handle, long lasting]) =>
             Do(() => f.RecordUse((ulong)ptr, user, (nint)handle, lasting != 0)),
         ("free", [Framework f, long ptr]) => Do(() => f.Free((ulong)ptr)),
+        ("later", [Framework f, long ptr]) => Do(() => f.FreeLater((ulong)ptr)),
         ("capture", [Framework f]) => Do(f.BeginCapture),
         ("captured", [Framework f]) => Do(f.EndCapture),
 

@@ -164,7 +164,7 @@ class Allocator : public Recording {
 
     Device& owner = *opened(block.device);
     if (isWatched()) tellWatchers(owner, ptr, -static_cast<int64_t>(rounded(block.bytes)));
-    gpupool_status status = library->framework_free(owner.framework, address(ptr));
+    gpupool_status status = library->framework_free_later(owner.framework, address(ptr));
     if (status != GPUPOOL_ERR_INVALID_HANDLE) check(status);  // a reset has freed everything
     return true;
   }

@@ -42,7 +42,7 @@ class Library {
   IMPORT(pool_on_pressure);
   IMPORT(pool_new_framework);
   IMPORT(framework_alloc);
-  IMPORT(framework_free);
+  IMPORT(framework_free_later);
   IMPORT(framework_record_use);
   IMPORT(framework_begin_capture);
   IMPORT(framework_end_capture);

@@ -448,7 +448,7 @@ pub struct Library {
     /// Closes the shared pool of a device, named as `gpupool_device_info` names it, if there is
     /// one. Call it before resetting the device: a reset frees every other allocator's memory, but
     /// not a pool's. The next `gpupool_default_pool` opens a new one.
-    pub gpupool_close_default_pool: unsafe extern "C" fn(device: *const c_char) -> gpupool_status,
+    pub gpupool_close_default_pool: unsafe extern "C" fn(name: *const c_char) -> gpupool_status,
 
     /// Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
     pub gpupool_parse_size: unsafe extern "C" fn(
@@ -555,7 +555,8 @@ pub struct Library {
         out: *mut gpupool_buffer,
     ) -> gpupool_status,
 
-    /// Returns the pool's side of one library's allocator. Reports give its blocks the name.
+    /// Returns the pool's side of one library's allocator. Reports give its blocks the name. Keep
+    /// it open while they are in use, since closing it frees them.
     pub gpupool_pool_new_framework: unsafe extern "C" fn(
         pool: gpupool_pool,
         name: *const c_char,
@@ -955,22 +956,16 @@ pub struct Library {
         out: *mut gpupool_ptr,
     ) -> gpupool_status,
 
-    /// `gpupool_framework_alloc` for a library that names no streams, such as Numba. Any work may
-    /// use the block, and nothing reuses it before all work in the context.
-    ///
-    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
-    /// grow, once more than ten such blocks or a fifth of the device are pending.
-    pub gpupool_framework_alloc_streamless: unsafe extern "C" fn(
+    /// Takes a block back, even after a device fault. The address zero is ignored.
+    pub gpupool_framework_free: unsafe extern "C" fn(
         framework: gpupool_framework,
-        bytes: i64,
-        out: *mut gpupool_ptr,
+        ptr: gpupool_ptr,
     ) -> gpupool_status,
 
-    /// Takes a block back. The address zero is ignored.
-    ///
-    /// It calls no driver and waits for no call that does, so finalizers, deleters and host
-    /// functions may call it, on any thread. It works after a device fault too.
-    pub gpupool_framework_free: unsafe extern "C" fn(
+    /// `gpupool_framework_free` for finalizers, deleters and host functions, on any thread. It only
+    /// queues the address, which is quicker too. The next call that needs memory or reads
+    /// statistics frees the block, and ignores an address that is not one.
+    pub gpupool_framework_free_later: unsafe extern "C" fn(
         framework: gpupool_framework,
         ptr: gpupool_ptr,
     ) -> gpupool_status,
@@ -986,6 +981,17 @@ pub struct Library {
         user: gpupool_framework,
         stream: usize,
         lasting: bool,
+    ) -> gpupool_status,
+
+    /// `gpupool_framework_alloc` for a library that names no streams, such as Numba. Any work may
+    /// use the block, and nothing reuses it before all work in the context.
+    ///
+    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
+    /// grow, once more than ten such blocks or a fifth of the device are pending.
+    pub gpupool_framework_alloc_streamless: unsafe extern "C" fn(
+        framework: gpupool_framework,
+        bytes: i64,
+        out: *mut gpupool_ptr,
     ) -> gpupool_status,
 
     /// Returns a buffer in the arena, under an id that is never used again. When there is no room
@@ -1268,9 +1274,10 @@ super::resolve! {
     gpupool_framework_end_capture
     gpupool_framework_close
     gpupool_framework_alloc
-    gpupool_framework_alloc_streamless
     gpupool_framework_free
+    gpupool_framework_free_later
     gpupool_framework_record_use
+    gpupool_framework_alloc_streamless
     gpupool_arena_alloc
     gpupool_arena_get
     gpupool_arena_free

@@ -47,10 +47,10 @@ pub fn default_pool(device: &str) -> Result<Pool> {
 ///
 /// It may block the thread.
 #[inline]
-pub fn close_default_pool(device: &str) -> Result<()> {
+pub fn close_default_pool(name: &str) -> Result<()> {
     let library = sys::library()?;
-    let device = convert::c_string(device, "device")?;
-    let status = unsafe { (library.gpupool_close_default_pool)(device.as_ptr()) };
+    let name = convert::c_string(name, "name")?;
+    let status = unsafe { (library.gpupool_close_default_pool)(name.as_ptr()) };
     check(status)
 }
 
@@ -337,7 +337,8 @@ impl Pool {
         Ok(Buffer::owning(out, self.0.keep()))
     }
 
-    /// Returns the pool's side of one library's allocator. Reports give its blocks the name.
+    /// Returns the pool's side of one library's allocator. Reports give its blocks the name. Keep
+    /// it open while they are in use, since closing it frees them.
     #[inline]
     pub fn new_framework(&self, name: &str) -> Result<Framework> {
         let library = sys::library()?;
@@ -1170,29 +1171,7 @@ impl Framework {
         Ok(out)
     }
 
-    /// [`Framework::alloc`] for a library that names no streams, such as Numba. Any work may use
-    /// the block, and nothing reuses it before all work in the context.
-    ///
-    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
-    /// grow, once more than ten such blocks or a fifth of the device are pending.
-    ///
-    /// It may block the thread.
-    #[inline]
-    pub fn alloc_streamless(&self, bytes: usize) -> Result<Ptr> {
-        let library = sys::library()?;
-        let bytes = convert::signed(bytes, "bytes")?;
-        let mut out = Default::default();
-        let status = unsafe {
-            (library.gpupool_framework_alloc_streamless)(self.as_raw(), bytes, &mut out)
-        };
-        check(status)?;
-        Ok(out)
-    }
-
-    /// Takes a block back. The address zero is ignored.
-    ///
-    /// It calls no driver and waits for no call that does, so finalizers, deleters and host
-    /// functions may call it, on any thread. It works after a device fault too.
+    /// Takes a block back, even after a device fault. The address zero is ignored.
     ///
     /// # Safety
     ///
@@ -1201,6 +1180,20 @@ impl Framework {
     pub unsafe fn free(&self, ptr: Ptr) -> Result<()> {
         let library = sys::library()?;
         let status = unsafe { (library.gpupool_framework_free)(self.as_raw(), ptr) };
+        check(status)
+    }
+
+    /// [`Framework::free`] for finalizers, deleters and host functions, on any thread. It only
+    /// queues the address, which is quicker too. The next call that needs memory or reads
+    /// statistics frees the block, and ignores an address that is not one.
+    ///
+    /// # Safety
+    ///
+    /// Each block must be the caller's, and no work but that described above may use it again.
+    #[inline]
+    pub unsafe fn free_later(&self, ptr: Ptr) -> Result<()> {
+        let library = sys::library()?;
+        let status = unsafe { (library.gpupool_framework_free_later)(self.as_raw(), ptr) };
         check(status)
     }
 
@@ -1232,6 +1225,25 @@ impl Framework {
             )
         };
         check(status)
+    }
+
+    /// [`Framework::alloc`] for a library that names no streams, such as Numba. Any work may use
+    /// the block, and nothing reuses it before all work in the context.
+    ///
+    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
+    /// grow, once more than ten such blocks or a fifth of the device are pending.
+    ///
+    /// It may block the thread.
+    #[inline]
+    pub fn alloc_streamless(&self, bytes: usize) -> Result<Ptr> {
+        let library = sys::library()?;
+        let bytes = convert::signed(bytes, "bytes")?;
+        let mut out = Default::default();
+        let status = unsafe {
+            (library.gpupool_framework_alloc_streamless)(self.as_raw(), bytes, &mut out)
+        };
+        check(status)?;
+        Ok(out)
     }
 }
 

@@ -247,6 +247,7 @@ impl Player {
                 nothing!(unsafe { framework.record_use(ptr, &user, handle, lasting == "1") }?)
             }
             ("free", [ptr]) => nothing!(unsafe { framework.free(self.number(ptr)?) }?),
+            ("later", [ptr]) => nothing!(unsafe { framework.free_later(self.number(ptr)?) }?),
             ("capture", []) => nothing!(framework.begin_capture()?),
             ("captured", []) => nothing!(framework.end_capture()?),
             _ => unknown()?,
