@@ -72,6 +72,25 @@ func TestFrameworkStreamsShareMemoryOnAnIdleDevice(t *testing.T) {
 	r.Equal(32*mib, r.stats().ReservedBytes)
 }
 
+func TestFrameworkStreamLeavesOthersTheCleanMemoryThatItCanDoWithout(t *testing.T) {
+	r := newCUDALikeRig(t)
+	f, compute, gather := r.framework(), r.stream(), r.stream()
+	resume := r.stall(compute)
+	f.drop(f.take(96*mib, gather))
+	low, _, high := f.take(32*mib, compute), f.take(16*mib, compute), f.take(32*mib, compute)
+	resume()
+	r.drain()
+	f.take(1, gather) // which finds the first block clean
+	reserved := r.stats().ReservedBytes
+
+	r.stall(compute)
+	f.drop(low)
+	f.drop(high)
+	f.take(48*mib, compute) // fits neither hole
+	f.take(80*mib, gather)
+	r.Equal(reserved, r.stats().ReservedBytes)
+}
+
 func TestRecordedUseEndsWhereTheBlockWasFreed(t *testing.T) {
 	r := newCUDALikeRig(t)
 	f, owner := r.framework(), r.stream()

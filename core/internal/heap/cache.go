@@ -39,7 +39,8 @@ type Cache struct {
 
 	// The heap's lock guards these.
 	freed  ranges.Bins
-	owning bool // it is among the heap's owners
+	share  uint64 // see share.go
+	owning bool   // it is among the heap's owners
 }
 
 // NewCache returns a cache that stamps what it frees with line, or with nil, one for no stream.
@@ -206,11 +207,12 @@ func (c *Cache) surrender(r *ranges.Range) {
 func (c *Cache) Close() {
 	c.mu.Lock()
 	c.closed = true
+	c.heap.mu.Lock()
+	c.heap.shares, c.share = c.heap.shares-c.share, 0
 	if c.slabBytes == 0 {
-		c.heap.mu.Lock()
 		c.heap.caches.Remove(c)
-		c.heap.mu.Unlock()
 	}
+	c.heap.mu.Unlock()
 	c.mu.Unlock()
 	c.shed(worthShedding)
 	c.heap.pruneClosed()

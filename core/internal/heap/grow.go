@@ -1,6 +1,7 @@
 package heap
 
 import (
+	"cmp"
 	"errors"
 	"math"
 
@@ -37,9 +38,10 @@ func (h *Heap) obtain(c *Cache, size, wanted, align uint64, round fence.Round) (
 	}
 	h.peakPending = max(h.peakPending, pending+h.pendingBytes())
 	_, _ = h.unmapVacated(round), h.releaseStubs() // what fails stays out of use, and Trim reports it
-	r, err := h.grow(c, wanted, align)
-	if errors.Is(err, ErrFull) && wanted > size {
-		return h.grow(c, size, align)
+	sated := h.sated(c, size)
+	r, err := h.grow(c, wanted, align, sated)
+	if errors.Is(err, ErrFull) && (wanted > size || sated) {
+		return h.grow(c, size, align, false)
 	}
 	return r, err
 }
@@ -51,8 +53,9 @@ type window struct {
 	pages uint64 // to map
 }
 
-// grow builds a range out of the window that lacks the fewest pages.
-func (h *Heap) grow(c *Cache, size, align uint64) (*ranges.Range, error) {
+// grow builds a range out of the window that lacks the fewest pages. A sated cache is given
+// its own pages before clean ones.
+func (h *Heap) grow(c *Cache, size, align uint64, sated bool) (*ranges.Range, error) {
 	if ranges.Padded(size, align) > h.addressBytes || h.taken+size > min(h.limit, h.totalBytes) {
 		return nil, ErrFull
 	}
@@ -66,7 +69,7 @@ func (h *Heap) grow(c *Cache, size, align uint64) (*ranges.Range, error) {
 	best := window{pages: math.MaxUint64}
 	for _, bins := range [...]*ranges.Bins{&c.freed, &h.clean, &h.unmapped} {
 		for r := range bins.All() {
-			w, ok := h.windowAt(c, r, size, align)
+			w, ok := h.windowAt(c, r, size, align, sated)
 			if ok && (w.pages < best.pages || w.pages == best.pages && w.addr < best.addr) {
 				best = w
 			}
@@ -75,7 +78,7 @@ func (h *Heap) grow(c *Cache, size, align uint64) (*ranges.Range, error) {
 	if best.first == nil || h.hopeless(size, best.pages) {
 		return nil, ErrFull
 	}
-	r, err := h.build(c, best, size)
+	r, err := h.build(c, best, size, sated)
 	if errors.Is(err, driver.ErrOutOfMemory) {
 		err = ErrFull
 	}
@@ -92,7 +95,7 @@ func (h *Heap) hopeless(size, pages uint64) bool {
 	return err == nil && h.taken+size > h.pages.Bytes()+free
 }
 
-func (h *Heap) windowAt(c *Cache, first *ranges.Range, size, align uint64) (window, bool) {
+func (h *Heap) windowAt(c *Cache, first *ranges.Range, size, align uint64, sated bool) (window, bool) {
 	w := window{first: first, addr: ranges.AlignUp(first.Offset, align)}
 	if w.addr >= first.End() {
 		return w, false
@@ -101,7 +104,7 @@ func (h *Heap) windowAt(c *Cache, first *ranges.Range, size, align uint64) (wind
 		if r.Bins() == &h.unmapped {
 			from, to := h.overlap(r, w.addr, size)
 			w.pages += (to - from) / h.pageBytes
-		} else if r.Bins() != &h.clean && r.Bins() != &c.freed {
+		} else if (r.Bins() != &h.clean || sated && r.Size >= h.pageBytes) && r.Bins() != &c.freed {
 			break
 		}
 		if r.End() >= w.addr+size {
@@ -121,7 +124,7 @@ func (h *Heap) overlap(r *ranges.Range, addr, size uint64) (from, to uint64) {
 }
 
 // build maps the window's gaps and takes it. After an error, what it mapped is idle.
-func (h *Heap) build(c *Cache, w window, size uint64) (*ranges.Range, error) {
+func (h *Heap) build(c *Cache, w window, size uint64, sated bool) (*ranges.Range, error) {
 	// All of the window is taken first, so that none of its pages is moved to fill it.
 	h.pieces = h.pieces[:0]
 	for r := w.first; r != nil && r.Offset < w.addr+size; r = r.Next() {
@@ -137,7 +140,7 @@ func (h *Heap) build(c *Cache, w window, size uint64) (*ranges.Range, error) {
 			continue
 		}
 		for addr := piece.Offset; addr < piece.End(); addr += h.pageBytes {
-			stamp, err := h.supply(c, addr, allowance)
+			stamp, err := h.supply(c, addr, allowance, sated)
 			if errors.Is(err, driver.ErrOutOfMemory) && h.endWithStub(piece, addr, w.addr+size) {
 				break
 			}
@@ -165,7 +168,7 @@ func (h *Heap) build(c *Cache, w window, size uint64) (*ranges.Range, error) {
 	if r.Size > size {
 		h.shelve(h.space.Split(r, size), c)
 	}
-	h.count(size)
+	h.count(c, size)
 	return r, nil
 }
 
@@ -184,11 +187,11 @@ func (h *Heap) abandon(c *Cache) {
 }
 
 // supply puts a page at addr, and returns the stamp that it carries on c's stream.
-func (h *Heap) supply(c *Cache, addr, allowance uint64) (uint64, error) {
+func (h *Heap) supply(c *Cache, addr, allowance uint64, sated bool) (uint64, error) {
 	grown := h.pages.Bytes() + h.pageBytes
 	idle := h.idlePage(&h.clean)
-	if idle == nil {
-		idle = h.idlePage(&c.freed)
+	if idle == nil || sated {
+		idle = cmp.Or(h.idlePage(&c.freed), idle)
 	}
 	if grown <= h.limit && (grown <= allowance || idle == nil) {
 		err := h.pages.Create(addr, h.pageBytes)

@@ -90,6 +90,7 @@ type Heap struct {
 	stubs       []*ranges.Range // what is left of the addresses of each short page
 	taken       uint64          // by large blocks and slabs
 	peakTaken   uint64
+	shares      uint64 // of all open caches
 	peakPending uint64
 	pieces      []*ranges.Range // scratch for grow
 }
@@ -233,19 +234,14 @@ func (h *Heap) shelve(r *ranges.Range, owner *Cache) {
 // fit takes the mapped range that suits the request best, of those that c may use at once.
 func (h *Heap) fit(c *Cache, size, align uint64) *ranges.Range {
 	best := c.freed.FindAligned(size, align)
-	if clean := h.clean.FindAligned(size, align); clean != nil && (best == nil || clean.Size < best.Size) {
+	if clean := h.clean.FindAligned(size, align); clean != nil && (best == nil || clean.Size < best.Size) && !h.sated(c, size) {
 		best = clean
 	}
 	if best == nil {
 		return nil
 	}
-	h.count(size)
+	h.count(c, size)
 	return h.space.Carve(best, ranges.AlignUp(best.Offset, align), size)
-}
-
-func (h *Heap) count(size uint64) {
-	h.taken += size
-	h.peakTaken = max(h.peakTaken, h.taken)
 }
 
 func (h *Heap) allCaches() []*Cache {
