@@ -22,7 +22,7 @@ class Allocator : public Recording {
   std::string name() override { return "gpupool"; }
   c10::DeleterFnPtr raw_deleter() const override { return deleter; }
 
-  c10::DataPtr allocate(size_t bytes) override {
+  [[gnu::flatten]] c10::DataPtr allocate(size_t bytes) override {
     if (!Forwarding::isEnabled()) return native_.allocate(bytes);
     CUDAStream stream = c10::cuda::getCurrentCUDAStream();
     void* ptr = allocateOn(stream.device_index(), Stream::of(stream), bytes);
@@ -48,7 +48,7 @@ class Allocator : public Recording {
   }
 
   // Unlike raw_delete, this holds for cached memory even once caching has been switched off.
-  void destroy(void* ptr) {
+  [[gnu::flatten]] void destroy(void* ptr) {
     if (!ptr || forked || freeBlock(ptr)) return;
     native_deleter_(ptr);
     nativeChanged();
@@ -126,7 +126,7 @@ class Allocator : public Recording {
   std::mutex mutex_;  // for the observers
 
  private:
-  [[gnu::always_inline]] void* allocateOn(DeviceIndex index, Stream stream, size_t bytes) {
+  void* allocateOn(DeviceIndex index, Stream stream, size_t bytes) {
     if (bytes == 0) return nullptr;
     Device& owner = device(index);
     if (bytes >> 62) runOut(owner, stream, bytes, "No device has that much");
@@ -153,7 +153,7 @@ class Allocator : public Recording {
   }
 
   // Reports whether ptr was a block of a pool.
-  [[gnu::always_inline]] bool freeBlock(void* ptr) {
+  bool freeBlock(void* ptr) {
     std::unique_lock lock(books);
     auto found = blocks.find(ptr);
     if (found == blocks.end()) return false;

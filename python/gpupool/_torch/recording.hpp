@@ -91,7 +91,7 @@ class Recording : public Devices {
     history.add(TraceEntry::FREE_COMPLETED, address(ptr), block);
   }
 
-  void nativeChanged() final {
+  [[gnu::noinline]] void nativeChanged() final {
     Devices::nativeChanged();
     if (history_.isActive()) History::Writer evicts(history_);
   }
