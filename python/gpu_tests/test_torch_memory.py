@@ -1,3 +1,9 @@
+import json
+import pickle
+import re
+import subprocess
+from pathlib import Path
+
 import pytest
 
 MIB = 1 << 20
@@ -11,6 +17,15 @@ def cap(torch, mib):
     torch.cuda.set_per_process_memory_fraction(mib * MIB / torch.cuda.mem_get_info()[1])
 
 
+def live_blocks(segments):
+    blocks = [block for segment in segments for block in segment["blocks"]]
+    return {block["address"]: block for block in blocks if block["state"] == "active_allocated"}
+
+
+def callers(entry):
+    return [frame["name"] for frame in entry["frames"]]
+
+
 def test_statistics(torch, pool):
     cuda = torch.cuda
     assert (cuda.get_allocator_backend(), cuda.memory_allocated()) == ("gpupool", 0)
@@ -18,7 +33,9 @@ def test_statistics(torch, pool):
     assert cuda.memory_allocated() == 100 * MIB + 512 == pool.stats().live_bytes
     assert torch.accelerator.memory_allocated() == cuda.memory_allocated()
     assert cuda.memory_reserved() == pool.stats().reserved_bytes >= cuda.memory_allocated()
-    assert {s["address"] for s in cuda.memory_snapshot()} == {small.data_ptr(), large.data_ptr()}
+    segments = cuda.memory_snapshot()
+    assert live_blocks(segments).keys() == {small.data_ptr(), large.data_ptr()}
+    assert sum(segment["total_size"] for segment in segments) == cuda.memory_reserved()
 
     del large
     stats = cuda.memory_stats()
@@ -44,14 +61,82 @@ def test_raw_allocations(torch, pool):
         assert pool.stats().live_bytes == 0
 
 
-def test_the_profiler_sees_allocations_and_the_history_says_what_it_misses(torch, capfd, recwarn):
+def test_the_profiler_sees_allocations(torch):
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
         kept = take(torch, 4)
     assert max(event.device_memory_usage for event in profile.events()) == kept.nbytes
 
+
+@pytest.mark.parametrize("stacks", ["python", "all"])
+def test_the_history_has_stacks_for_the_pool_and_private_pools(torch, stacks):
+    def take_privately():
+        with torch.cuda.use_mem_pool(private):
+            return take(torch, 2)
+
+    torch.cuda.init()
+    memory, private = torch.cuda.memory, torch.cuda.MemPool()
+    memory._record_memory_history(stacks=stacks, global_record_annotations=True)
+    memory._set_memory_metadata("step 7")
+    with torch.profiler.record_function("forward"):
+        kept = [take(torch, 1), take_privately(), take(torch, 3)]
+    del kept[0]
+    snapshot = memory._snapshot()
+
+    events = [e for e in snapshot["device_traces"][0] if not e["action"].startswith("segment")]
+    assert [(event["action"], event["size"] // MIB) for event in events] == [
+        *(("alloc", 1), ("alloc", 2), ("alloc", 3)),
+        *(("free_requested", 1), ("free_completed", 1)),
+    ]
+    assert ["take" in callers(event) for event in events] == [True] * 3 + [False] * 2
+    assert ["take_privately" in callers(event) for event in events[:3]] == [False, True, False]
+    assert any("empty_cuda" in name for name in callers(events[0])) == (stacks == "all")
+    assert {event["user_metadata"] for event in events} == {"step 7"}
+    start, end = (note["time_us"] for note in snapshot["external_annotations"])
+    assert all(start - 1000 < event["time_us"] < end + 1000 for event in events[:3])
+    blocks = live_blocks(snapshot["segments"])
+    assert all("take" in callers(blocks[tensor.data_ptr()]) for tensor in kept)
+
+    memory._record_memory_history(None)
+    take(torch, 1)
+    assert memory._snapshot()["device_traces"][0] == []
+
+
+def test_a_snapshot_of_running_out_opens_in_both_viewers(torch, tmp_path):
+    from torch.cuda import _memory_viz
+
+    def take_activations():
+        return [take(torch, 40) for _ in range(3)]
+
+    cap(torch, 256)
+    kept = [take(torch, 10)]
     torch.cuda.memory._record_memory_history(stacks="python")
-    assert "GPUPOOL_TRACE" in capfd.readouterr().err + "".join(str(w.message) for w in recwarn)
+    take_activations()
+    torch.cuda.empty_cache()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        kept += take_activations()
+    with pytest.raises(torch.OutOfMemoryError, match=r"130.00 MiB is allocated by PyTorch"):
+        take(torch, 200)
+    path = tmp_path / "snapshot.pickle"
+    torch.cuda.memory._dump_snapshot(str(path))
+
+    snapshot = pickle.loads(path.read_bytes())
+    assert "raise OutOfMemoryError # 200.0MiB requested" in _memory_viz.trace(snapshot)
+    summary = _memory_viz.segsum(snapshot)
+    assert f"total_reserved: {torch.cuda.memory_reserved() / MIB:.1f}MiB" in summary
+    assert "total_allocated: 130.0MiB" in summary
+    for flame_graph in _memory_viz.memory, _memory_viz.segments:
+        assert "take_activations" in flame_graph(snapshot, format_flamegraph=str)
+
+    def command_line(*arguments):
+        program = Path(__file__).parents[2] / "build/gpupool"
+        return subprocess.check_output([program, *arguments], text=True)
+
+    assert re.search(r"test_torch_memory.py:\d+ take", command_line("view", path, "--output=-"))
+    replayed = json.loads(command_line("replay", path, "--device=host", "--json"))
+    assert (replayed["events"], replayed["streams"], replayed["failed_requests"]) == (10, 2, 1)
+    assert replayed["peak_live_bytes"] == torch.cuda.max_memory_allocated()
+    assert replayed["pytorch"]["peak_reserved_bytes"] == torch.cuda.max_memory_reserved()
 
 
 def test_running_out_is_caught_and_recovered_from(torch):
@@ -135,6 +220,23 @@ def test_a_capture_survives_frees_and_other_streams(torch, pool):
     graph.replay()
     assert (y == 6).all()
     assert not bystander.any()
+
+
+def test_a_program_goes_on_after_a_failed_capture(torch, pool):
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        doomed = take(torch, 64)
+        graph.capture_begin()
+        with pytest.raises(RuntimeError):
+            stream.synchronize()
+        del doomed
+        with pytest.raises(RuntimeError):
+            graph.capture_end()
+    for _ in range(8):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            take(torch, 64)
+        torch.cuda.synchronize()
+    assert pool.stats().reserved_bytes < 4 * 64 * MIB
 
 
 def test_graphed_callables_train(torch):

@@ -83,7 +83,9 @@ def test_sharing_names_the_way_round(torch, python, tmp_path):
     ],
     ids=["late", "other-backend", "no-compiler", "does-not-compile"],
 )
-def test_a_refused_install_changes_nothing(python, before, environment, words):
+def test_a_refused_install_changes_nothing(python, tmp_path, before, environment, words):
+    if "CXX" in environment:
+        environment = environment | {"GPUPOOL_CACHE": str(tmp_path)}
     script = f"""
         import gpupool, torch
         {before}
@@ -108,6 +110,19 @@ def test_pytorchs_settings_still_hold(python):
     """
     settings = "backend:native,per_process_memory_fraction:0.25"
     assert python(script, PYTORCH_CUDA_ALLOC_CONF=settings) == "0.25\n"
+
+
+def test_an_adapter_built_with_no_gpu_runs_with_no_compiler(python, tmp_path):
+    cache = {"GPUPOOL_CACHE": str(tmp_path)}
+    built = python("-m", "gpupool", "build-torch", CUDA_VISIBLE_DEVICES="", **cache)
+    assert Path(built.strip()).parent == tmp_path
+    script = """
+        import gpupool, torch
+        gpupool.torch.install()
+        kept = torch.empty(2, device="cuda")
+        print(gpupool.default_pool("cuda").stats().live_bytes)
+    """
+    assert python(script, CXX="no-such-compiler", **cache) == "512\n"
 
 
 def test_ranks_may_compile_the_adapter_at_once(python, tmp_path):

@@ -66,6 +66,13 @@ inline void start() {
   if (!on_stock) EXPECT(!install());
   cache::init(c10::cuda::device_count());
   C10_CUDA_CHECK(cudaSetDevice(0));
+
+  // The first fill or copy may load a kernel, which would wait for a stalled stream.
+  char* scratch;
+  C10_CUDA_CHECK(cudaMalloc(&scratch, 1024));
+  C10_CUDA_CHECK(cudaMemsetAsync(scratch, 0, 512, nullptr));
+  C10_CUDA_CHECK(cudaMemcpyAsync(scratch + 512, scratch, 512, cudaMemcpyDefault, nullptr));
+  C10_CUDA_CHECK(cudaFree(scratch));
 }
 
 template <typename Error = c10::Error, typename Call>

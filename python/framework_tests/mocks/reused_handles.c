@@ -83,3 +83,8 @@ WRAP(cuStreamGetCaptureInfo,
       const CUgraphNode** nodes, const CUgraphEdgeData** edges, size_t* count),
      s, status, id, graph, nodes, edges, count)
 WRAP(cuGraphLaunch, (CUgraphExec graph, CUstream s), graph, s)
+
+// torch.cuda.init() asks this, which the fake lacks.
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  return *flags = 0, *active = 1, CUDA_SUCCESS;
+}
