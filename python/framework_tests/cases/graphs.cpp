@@ -215,13 +215,13 @@ CASE(an_open_mem_pool_is_not_a_capture) {
   start();
   MemPool pool;
   pool.use([] {
-    DataPtr diverted = take(kMiB);
-    EXPECT_EQ(poolStats().live_bytes, 0);
-    EXPECT_EQ(allocatedBytes(), kMiB);
     std::thread([] {
       C10_CUDA_CHECK(cudaSetDevice(0));
       EXPECT(memoryPassesBetweenStreams());
     }).join();
+    DataPtr diverted = take(kMiB);
+    EXPECT_EQ(poolStats().live_bytes, 0);
+    EXPECT_EQ(allocatedBytes(), kMiB);
   });
 }
 
