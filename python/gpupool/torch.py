@@ -4,7 +4,7 @@ import ctypes
 import os
 from pathlib import Path
 
-from . import _library
+from . import _library, _numba_reset
 from ._errors import UnsupportedError
 
 __all__ = ["install"]
@@ -37,3 +37,4 @@ def install() -> None:
     replace_allocator.restype = ctypes.c_char_p
     if refusal := replace_allocator(os.fsencode(library)):
         raise UnsupportedError(f"gpupool cannot be installed, because {refusal.decode()}")
+    _numba_reset.watch()
