@@ -42,8 +42,8 @@ class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
             self._handles,
             cuda.runtime.getDevice,
             cuda.get_current_stream,
-            cuda.UnownedMemory,
             cuda.MemoryPointer,
+            cuda.BaseMemory,
         )
 
     def framework(self, device: int) -> gpupool.Framework:

@@ -1,5 +1,6 @@
-"""CuPy's adapter on the fake GPU, under a stand-in for the few parts of CuPy that it touches."""
+"""CuPy's adapter on the fake GPU. The parts of CuPy that need the CUDA runtime have stand-ins."""
 
+import importlib.util
 import os
 import textwrap
 from pathlib import Path
@@ -9,9 +10,12 @@ import pytest
 FAKE_GPU = Path(__file__).parents[2] / "build/fake-cuda"
 
 STAND_IN = """
-import ctypes, sys, types
+import ctypes, sys
 from contextlib import nullcontext
 from types import SimpleNamespace as Names
+
+import cupy
+from cupy.cuda import runtime
 
 libcuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 libcuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
@@ -44,20 +48,10 @@ class MemoryPool:
     free_all_blocks = n_free_blocks = used_bytes = free_bytes = set_limit = malloc
     total_bytes = get_limit = lambda self: 0
 
-class OutOfMemoryError(MemoryError):
-    pass
-
-runtime = Names(getDevice=int, memGetInfo=int, streamBeginCapture=begin, streamEndCapture=end)
-cupy = sys.modules["cupy"] = types.ModuleType("cupy")
-sys.modules["cupy_backends.cuda.api.runtime"] = runtime
-cupy._default_memory_pool = MemoryPool()
-cupy.get_default_memory_pool = lambda: cupy._default_memory_pool
-cupy.cuda = Names(
-    MemoryPool=MemoryPool, Stream=Stream, Device=nullcontext, runtime=runtime, set_allocator=id,
-    stream=Names(_BaseStream=Stream), memory=Names(OutOfMemoryError=OutOfMemoryError),
-    # Like CuPy's, these three run no Python code. An exception keeps its arguments.
-    get_current_stream={0: Names(ptr=0)}.get, UnownedMemory=Exception, MemoryPointer=slice,
-)
+vars(runtime).update(getDevice=int, memGetInfo=int, streamBeginCapture=begin, streamEndCapture=end)
+vars(cupy.cuda).update(MemoryPool=MemoryPool, Stream=Stream, Device=nullcontext)
+cupy.cuda.stream._BaseStream, cupy._default_memory_pool = Stream, MemoryPool()
+cupy.cuda.get_current_stream = {0: Names(ptr=0)}.get  # which, like CuPy's, runs no Python code
 gpupool.cupy.install()
 memory, MIB = cupy.get_default_memory_pool(), 1 << 20
 """
@@ -67,6 +61,8 @@ memory, MIB = cupy.get_default_memory_pool(), 1 << 20
 def under_cupy(python):
     if not (FAKE_GPU / "libcuda.so.1").exists():
         pytest.skip("needs the fake GPU: make build/fake-cuda")
+    if not importlib.util.find_spec("cupy"):
+        pytest.skip("needs CuPy")
 
     def run(script, **environment):
         path = os.pathsep.join(filter(None, [str(FAKE_GPU), os.environ.get("LD_LIBRARY_PATH")]))
@@ -78,7 +74,8 @@ def under_cupy(python):
 def test_blocks_are_aligned_counted_and_freed(under_cupy):
     under_cupy("""
         held = [memory.malloc(size) for size in (0, 1, 700)]
-        assert [pointer.start.args[0] % 512 for pointer in held] == [0, 0, 0]
+        described = [(pointer.ptr % 512, pointer.mem.size, pointer.device_id) for pointer in held]
+        assert described == [(0, 0, 0), (0, 1, 0), (0, 700, 0)]
         assert (memory.used_bytes(), memory.malloc.__self__) == (1536, memory)
         del held
         memory.free_all_blocks()
@@ -94,7 +91,7 @@ def test_running_out_raises_cupys_error_and_a_low_limit_is_accepted(under_cupy):
             try:
                 memory.malloc(size)
                 sys.exit("it fitted")
-            except OutOfMemoryError:
+            except cupy.cuda.memory.OutOfMemoryError:
                 pass
     """)
 
@@ -108,7 +105,7 @@ def test_no_interrupt_is_lost_and_none_leaks(under_cupy):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.0002 + turn * 1e-6)
                 for _ in range(10_000_000):
-                    memory.malloc(MIB)
+                    cupy.cuda.alloc(MIB)
                 sys.exit("an interrupt was lost")
             except KeyboardInterrupt:
                 pass
@@ -164,3 +161,7 @@ def test_cupy_keeps_its_own_pool_between_gpus_that_are_not_peers(under_cupy):
         """,
         FAKE_CUDA="no-peers",
     )
+
+
+def test_installing_leaves_the_runtime_its_private_functions(under_cupy):
+    under_cupy("assert cupy.cuda.runtime is runtime and runtime._getLocalRuntimeVersion")

@@ -10,8 +10,11 @@ import pytest
 _CUPY = """
 import sys
 cuda = runtime = stream = _BaseStream = sys.modules[__name__]
-MemoryPointer = UnownedMemory = get_current_stream = getDevice = allocator = None
+MemoryPointer = get_current_stream = getDevice = allocator = None
 begin_capture = end_capture = print
+
+class BaseMemory:
+    ptr = size = device_id = 0
 
 class MemoryPool:
     def total_bytes(self):
