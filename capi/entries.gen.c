@@ -804,19 +804,11 @@ PUBLIC gpupool_status gpupool_guard_release_synchronized(gpupool_guard guard) {
   return status;
 }
 
-HIDDEN gpupool_status go_framework_begin_capture(uint64_t);
-PUBLIC gpupool_status gpupool_framework_begin_capture(gpupool_framework framework) {
+HIDDEN gpupool_status go_framework_set_limit(uint64_t, int64_t);
+PUBLIC gpupool_status gpupool_framework_set_limit(gpupool_framework framework, int64_t bytes) {
   if (gp_barred()) return gp_refuse(__func__);
   gpupool_status status;
-  CALL_GO(status = go_framework_begin_capture((uintptr_t)framework));
-  return status;
-}
-
-HIDDEN gpupool_status go_framework_end_capture(uint64_t);
-PUBLIC gpupool_status gpupool_framework_end_capture(gpupool_framework framework) {
-  if (gp_barred()) return gp_refuse(__func__);
-  gpupool_status status;
-  CALL_GO(status = go_framework_end_capture((uintptr_t)framework));
+  CALL_GO(status = go_framework_set_limit((uintptr_t)framework, bytes));
   return status;
 }
 
@@ -880,6 +872,22 @@ PUBLIC gpupool_status gpupool_framework_record_use(
     (uintptr_t)user,
     stream,
     lasting));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_begin_capture(uint64_t);
+PUBLIC gpupool_status gpupool_framework_begin_capture(gpupool_framework framework) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_begin_capture((uintptr_t)framework));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_end_capture(uint64_t);
+PUBLIC gpupool_status gpupool_framework_end_capture(gpupool_framework framework) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_end_capture((uintptr_t)framework));
   return status;
 }
 

@@ -1025,16 +1025,10 @@ func go_guard_release_synchronized(pGuard uint64) (status int32) {
 	return statusOf(core.Guard(pGuard).ReleaseSynchronized())
 }
 
-//export go_framework_begin_capture
-func go_framework_begin_capture(pFramework uint64) (status int32) {
+//export go_framework_set_limit
+func go_framework_set_limit(pFramework uint64, pBytes int64) (status int32) {
 	defer catch(&status)
-	return statusOf(core.Framework(pFramework).BeginCapture())
-}
-
-//export go_framework_end_capture
-func go_framework_end_capture(pFramework uint64) (status int32) {
-	defer catch(&status)
-	return statusOf(core.Framework(pFramework).EndCapture())
+	return statusOf(core.Framework(pFramework).SetLimit(int(pBytes)))
 }
 
 //export go_framework_close
@@ -1073,6 +1067,18 @@ func go_framework_free_later(pFramework uint64, pPtr uint64) (status int32) {
 func go_framework_record_use(pFramework uint64, pPtr uint64, pUser uint64, pStream uintptr, pLasting bool) (status int32) {
 	defer catch(&status)
 	return statusOf(core.Framework(pFramework).RecordUse(core.Ptr(pPtr), core.Framework(pUser), pStream, pLasting))
+}
+
+//export go_framework_begin_capture
+func go_framework_begin_capture(pFramework uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).BeginCapture())
+}
+
+//export go_framework_end_capture
+func go_framework_end_capture(pFramework uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).EndCapture())
 }
 
 //export go_framework_alloc_streamless

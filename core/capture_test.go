@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/gpupool/gpupool/core"
-	"github.com/gpupool/gpupool/core/driver"
 )
 
 type graph struct {
@@ -457,34 +456,18 @@ func TestCapturedKernelReplays(t *testing.T) {
 	r.Equal([]float32{300, 300}, must(sum.Download())(r))
 }
 
-func TestAnyWrapperOfAStreamTellsThatItsCaptureHasEnded(t *testing.T) {
-	for name, wrapEach := range map[string]bool{"a new wrapper": true, "one from before": false} {
-		t.Run(name, func(t *testing.T) {
-			r := newCUDALikeRig(t)
-			s, _ := r.foreign(false)
-			raw := uintptr(r.handle(s))
-			useBriefly := func() {
-				brief := must(r.pool.WrapStream(raw, false))(r)
-				must(brief.Stats())(r)
-				r.NoError(brief.Close())
-			}
-			if wrapEach {
-				r.NoError(s.Close())
-			}
-			r.NoError(r.user.BeginCapture(driver.Stream(raw)))
-			useBriefly()
-			useBriefly()
-			r.atEnd(must(r.user.EndCapture(driver.Stream(raw)))(r).Destroy)
-			if wrapEach {
-				useBriefly()
-			} else {
-				r.NoError(s.Synchronize())
-			}
-
-			r.NoError(errors.Join(r.pool.FreeRaw(r.raw(kib, 0), 0), r.pool.Trim()))
-			r.Zero(r.stats().ReservedBytes, "a context-wide event is still ruled out")
-		})
-	}
+func TestPoolFindsOutThatACaptureHasEndedOnAStreamThatItMayNotAsk(t *testing.T) {
+	r := newCUDALikeRig(t)
+	s, destroy := r.foreign(false)
+	ptr := r.raw(kib, 0)
+	r.capture(s, func() {
+		must(s.Stats())(r)
+		r.NoError(errors.Join(r.pool.FreeRaw(ptr, 0), r.pool.Trim()))
+		r.Positive(r.stats().ReservedBytes)
+	})
+	destroy()
+	r.NoError(r.pool.Trim())
+	r.Zero(r.stats().ReservedBytes, "a context-wide event is still ruled out")
 }
 
 func TestOpenTransactionThatIsShortOfMemoryLeavesACaptureUnharmed(t *testing.T) {

@@ -10,6 +10,7 @@
 //   - A [Buffer] is a typed range that knows its last write and the reads since.
 //   - A [Guard] is permission to read or write buffers, and the only source of their addresses.
 //   - A [Transaction] is an open claim on staging memory.
+//   - A [Framework] stands in for another library's allocator, and frees by that one's rule.
 //   - A [Scope] holds temporaries; an [Arena] is a region that can be compacted and resized.
 //
 // Each of these is a handle: a value that may be copied freely, and that gets an [Error] once
@@ -34,8 +35,11 @@
 // Memory goes back with the fences of its last uses. If all are on the stream that allocated it,
 // that stream may have it again at once; otherwise it waits until they have passed.
 //
+// Nobody tells of all uses of a framework's block. It goes back with a fence on the whole context,
+// which every stream but its own waits for (framework_blocks.go).
+//
 // # Locks
 //
-// In order: discards; a transaction, scope or arena; an allocation; the pool; staging; then those
-// of internal/heap and internal/fence. No wait holds any.
+// In order: discards; a transaction, scope or arena; an allocation; the pool; staging, or a
+// framework; then those of internal/heap and internal/fence. No wait holds any.
 package core

@@ -85,7 +85,7 @@ func (l *lane) joinCapture(at point) error {
 		return fail(ErrCapture, "the fence was made in a graph capture that the stream is not part of, and cannot join")
 	}
 	l.line.SetCapturable()
-	if err := at.fence.HoldBack(l.pool.device, l.stream); err != nil { // only a lasting stream can be asked first
+	if err := at.fence.HoldBack(l.pool.device, l.stream); err != nil {
 		return fail(ErrCapture, "cannot join the fence's graph capture, which may have ended: %v", err)
 	}
 	c, err := l.inCapture()

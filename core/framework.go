@@ -1,7 +1,8 @@
 package core
 
 import (
-	"errors"
+	"cmp"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,14 +27,17 @@ type framework struct {
 	owned
 	name    string
 	closed  atomic.Bool // set under mu
+	limit   atomic.Int64
 	streams streamTable
 	dropped watch.Inbox // taken from under mu
 
 	// mu comes before the locks of internal/heap and internal/fence.
-	mu       sync.Mutex
-	blocks   addrmap.Table[frameworkBlock]
-	captures int // begun and not ended
-	backlog  backlog
+	mu        sync.Mutex
+	blocks    addrmap.Table[frameworkBlock]
+	announced int           // captures, by BeginCapture
+	capturing []openCapture // until they are found to have ended
+	parked    []parkedBlock
+	backlog   backlog
 }
 
 // A frameworkList has those of a pool. Reading it takes no lock; changing it takes the pool's.
@@ -46,14 +50,17 @@ func (l *frameworkList) load() []*framework {
 	return nil
 }
 
-// list adds a framework to the pool's, or takes it out.
-func (p *pool) list(f *framework, listed bool) {
+func (p *pool) addFramework(f *framework) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := slices.Concat(p.frameworks.load(), []*framework{f})
+	p.frameworks.all.Store(&all)
+}
+
+func (p *pool) removeFramework(f *framework) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	all := slices.DeleteFunc(slices.Clone(p.frameworks.load()), func(other *framework) bool { return other == f })
-	if listed {
-		all = append(all, f)
-	}
 	p.frameworks.all.Store(&all)
 }
 
@@ -62,6 +69,7 @@ func (p *pool) settleFrameworks() {
 	for _, f := range p.frameworks.load() {
 		f.mu.Lock()
 		f.settle(nil, 0)
+		f.unpark(false)
 		f.mu.Unlock()
 	}
 }
@@ -82,10 +90,10 @@ func (p Pool) NewFramework(name string) (Framework, error) {
 	watch.Teach(l.pool.info.AskCapture, l.pool.info.AskID)
 	f := &framework{owned: owned{l.pool}, name: name}
 	slot := f.dropped.Init()
-	l.pool.list(f, true)
+	l.pool.addFramework(f)
 	h, err := frameworks.putWatched(f, slot)
 	if err != nil {
-		l.pool.list(f, false)
+		l.pool.removeFramework(f)
 		return 0, err
 	}
 	f.dropped.SetOwner(uint64(h))
@@ -98,61 +106,44 @@ func (p Pool) NewFramework(name string) (Framework, error) {
 
 // enter holds the framework's pool for one call. The caller leaves the lane.
 func (f Framework) enter() (*framework, *lane, error) {
-	drainDiscards()
 	state, err := frameworks.get(f)
 	if err != nil {
 		return nil, nil, err
 	}
-	state.pool.settleFrameworks()
-	l, err := state.pool.enter()
+	l, err := state.pool.handle.enter()
 	return state, l, err
 }
 
-// BeginCapture says that a graph capture is about to begin, on any stream of the context. Until
-// [Framework.EndCapture], memory that is freed stays with its stream. Captures may overlap.
-func (f Framework) BeginCapture() error {
-	state, l, err := f.enter()
-	if err != nil {
-		return err
-	}
-	defer l.leave()
-	// This is the last chance for an event, without which the capture could not have what is free now.
-	if _, err := state.everything().Poll(); errors.Is(classify(err), ErrDevice) {
-		return classify(err)
-	}
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	if state.closed.Load() {
-		return frameworks.refuse(f)
-	}
-	state.captures++
-	state.pool.timelines.Announce()
-	return nil
-}
-
-// EndCapture says that a capture has ended, or has failed to begin.
-func (f Framework) EndCapture() error {
+// SetLimit keeps the pool from growing past a size, whichever library asks; zero means no limit. The
+// pool obeys the least of its own limit and its frameworks'. As with those libraries' allocators,
+// memory that it holds already stays in use, so this neither waits nor fails for it.
+func (f Framework) SetLimit(bytes int) error {
 	state, err := frameworks.get(f)
 	if err != nil {
 		return err
 	}
-	state.pool.settleFrameworks() // while it is still known which streams were capturing
-	if !state.endCapture() {
-		return fail(ErrInvalidArgument, "no capture has begun")
+	if bytes < 0 {
+		return fail(ErrInvalidArgument, "the limit %d is negative", bytes)
 	}
+	state.limit.Store(int64(bytes))
+	state.pool.obeyFrameworks()
 	return nil
 }
 
-func (f *framework) endCapture() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.captures == 0 {
-		return false
+// obeyFrameworks gives the heap the least of their limits.
+func (p *pool) obeyFrameworks() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var least int64
+	for _, f := range p.frameworks.load() {
+		least = leastLimit(least, f.limit.Load())
 	}
-	f.captures--
-	f.pool.timelines.Withdraw()
-	return true
+	p.frameworksLimit.Store(least)
+	p.heap.SetCeiling(uint64(cmp.Or(least, math.MaxInt64)))
 }
+
+// leastLimit takes zero for no limit.
+func leastLimit(a, b int64) int64 { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
 // everything is the fence after all the work that is queued in the context.
 func (f *framework) everything() fence.Fence { return f.pool.timelines.Context().Next() }
@@ -168,13 +159,20 @@ func (f Framework) Close() error {
 	state.dropped.SetOwner(0)
 	state.mu.Lock()
 	state.closed.Store(true)
-	state.blocks.Each(state.release)
+	state.blocks.Each(state.end)
+	for _, b := range state.parked {
+		b.addUser(b.capture.line)
+		state.release(b.frameworkBlock)
+	}
+	state.parked = nil
 	state.blocks = addrmap.Table[frameworkBlock]{}
 	state.mu.Unlock()
-	state.everything().Owe() // for its streams that other pools' blocks wait for
+	// Another pool's block may be waiting for this context, by RecordUse, when this pool closes.
+	state.everything().Owe()
 	for state.endCapture() {
 	}
 	state.streams.close()
-	state.pool.list(state, false)
+	state.pool.removeFramework(state)
+	state.pool.obeyFrameworks()
 	return nil
 }

@@ -23,8 +23,9 @@ type frameworkBlock struct {
 // Handles 0 and 1 are the legacy stream, and 2 is the calling thread's. Say lasting only if the
 // stream will outlive the framework. Any other is touched only during calls that name it.
 //
-// What is allocated in a capture is reused only there, until the graph is destroyed. Once any call
-// has named a stream in a capture, the stream's older blocks that are freed in it wait for that too.
+// What is allocated in a capture is reused only there, until the graph is destroyed. The stream's
+// older blocks that are freed in that capture wait for that too. If it was only named there, as with
+// zero bytes, they wait until then, or until the pool is trimmed or runs out.
 //
 //gpupool:optional stream lasting
 //gpupool:foreign stream
@@ -47,10 +48,13 @@ func (f Framework) Alloc(bytes int, stream uintptr, lasting bool) (Ptr, error) {
 		// The capture has been invalidated, which is for the next launch to report.
 		l, err = state.pool.enter()
 	}
-	if l == nil {
+	if err != nil {
 		return 0, f.explain(err)
 	}
 	defer l.leave()
+	if l.outside != nil {
+		state.noteCapture(l, size > 0)
+	}
 	return f.allocOn(state, l, size)
 }
 
@@ -72,6 +76,14 @@ func (f *framework) reuse(l *lane, size uint64) (ptr Ptr) {
 // settle frees what was left for later. If l is about to allocate, and one of those is a small block
 // of its own of just that size, it stays live and is returned. The caller has the lock.
 func (f *framework) settle(l *lane, size uint64) (kept Ptr) {
+	if len(f.capturing) == 0 {
+		return f.freeDropped(l, size)
+	}
+	f.settleInCapture()
+	return 0
+}
+
+func (f *framework) freeDropped(l *lane, size uint64) (kept Ptr) {
 	for addr := f.dropped.Take(); addr != 0; addr = f.dropped.Take() {
 		switch b := f.blocks.Get(addr); {
 		case b == nil, Ptr(addr) == kept:
@@ -89,9 +101,9 @@ func frameworkSize(bytes int) (uint64, error) {
 	return ranges.AlignUp(size, frameworkUnit), err
 }
 
-// explain gives the reason why enterStream returned no lane.
+// explain words an error of enterStream.
 func (f Framework) explain(err error) error {
-	if err == nil {
+	if errors.Is(err, errClosed) {
 		return frameworks.refuse(f)
 	}
 	return err
@@ -153,19 +165,21 @@ func (f Framework) FreeLater(ptr Ptr) error {
 	return err
 }
 
-// free ends a live block. The caller has the lock.
+// free takes a live block out of the table, and ends it. The caller has the lock.
 func (f *framework) free(b frameworkBlock) {
 	f.blocks.Remove(b.Addr())
-	f.release(b)
+	f.end(b)
+}
+
+func (f *framework) end(b frameworkBlock) {
+	b.origin.countFree(b.rawBlock)
+	if len(f.capturing) == 0 || !f.keepForGraphs(&b) {
+		f.release(b)
+	}
 }
 
 // release gives a block to the heap, by the frameworks' rule. The caller has the lock.
 func (f *framework) release(b frameworkBlock) {
-	b.origin.countFree(b.rawBlock)
-	base := b.origin.base()
-	if c := base.captured.Load(); c != nil && c != b.origin && base.line.Capturing() {
-		b.addUser(c.line) // the graph may have used it
-	}
 	everything := f.everything()
 	if b.users == nil && b.Line() != nil {
 		f.pool.heap.FreeOnItsStream(b.Block, everything.Seq)
@@ -177,7 +191,7 @@ func (f *framework) release(b frameworkBlock) {
 		user.RecordIfLasting() // or it would come to cover work that has nothing to do with the block
 	}
 	if b.Line() == nil {
-		f.backlog.add(b.bytes, everything)
+		f.backlog.add(b.bytes)
 		f.pool.heap.FreeAfter(b.Block, 0, users.With(everything))
 	} else {
 		f.pool.heap.FreeAfter(b.Block, everything.Seq, users)
@@ -201,7 +215,7 @@ func (f Framework) RecordUse(ptr Ptr, user Framework, stream uintptr, lasting bo
 	if err != nil {
 		return err
 	}
-	other.pool.settleFrameworks() // while it is still known which streams were capturing
+	other.pool.settleFrameworks() // or what was dropped before a capture could be taken to lie in it
 	l, err := other.enterStream(stream, lasting)
 	if l != nil {
 		defer l.leave()
@@ -213,6 +227,9 @@ func (f Framework) RecordUse(ptr Ptr, user Framework, stream uintptr, lasting bo
 	if l != nil && l.base().line.Lasting() {
 		line = l.base().line
 	}
+	if l != nil && l.outside != nil {
+		state.noteCapture(l, false)
+	}
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	b := state.blocks.Get(uint64(ptr))
@@ -221,9 +238,6 @@ func (f Framework) RecordUse(ptr Ptr, user Framework, stream uintptr, lasting bo
 	}
 	if l == nil || l.base() != b.origin {
 		b.addUser(line)
-	}
-	if l != nil && l.outside != nil && l != b.origin {
-		b.addUser(l.line)
 	}
 	return nil
 }

@@ -1,12 +1,16 @@
 package core
 
-import "github.com/gpupool/gpupool/core/internal/fence"
+import (
+	"slices"
+
+	"github.com/gpupool/gpupool/core/internal/fence"
+)
 
 // AllocStreamless is [Framework.Alloc] for a library that names no streams, such as Numba. Any work
 // may use the block, and nothing reuses it before all work in the context.
 //
-// So that a host that runs ahead does not fill the device, it waits for that work, rather than
-// grow, once more than ten such blocks or a fifth of the device are pending.
+// So that a host that runs ahead does not fill the device, it waits rather than grow, for work since
+// which more than ten such blocks, or a fifth of the device, have been freed.
 //
 //gpupool:blocking
 func (f Framework) AllocStreamless(bytes int) (Ptr, error) {
@@ -24,30 +28,51 @@ func (f Framework) AllocStreamless(bytes int) (Ptr, error) {
 	}
 	state.mu.Lock()
 	overdue := state.backlog.overdue(l.pool.info.TotalBytes)
+	state.backlog.mark(state.everything())
 	state.mu.Unlock()
-	_ = overdue.Wait() // a capture rules that out, and the allocation reports a fault
+	_ = overdue.Wait() // the allocation reports a fault
 	return f.allocOn(state, l, size)
 }
 
-// A backlog is the streamless blocks that have been freed since all were last known to be idle.
+// A backlog knows how far the frees of streamless blocks have run ahead of the device. Its bounds are
+// those at which Numba's own allocator waits for all work, so it waits for nothing that that would not.
 type backlog struct {
-	blocks int
-	bytes  uint64
-	last   fence.Fence
+	freed  freedSoFar
+	marked freedSoFar // at the last of marks
+	marks  []backlogMark
 }
 
-func (b *backlog) add(bytes uint64, after fence.Fence) {
-	if b.last.Passed() {
-		*b = backlog{}
+type freedSoFar struct{ blocks, bytes uint64 }
+
+type backlogMark struct {
+	freedSoFar
+	recorded fence.Fence
+}
+
+func (b *backlog) add(bytes uint64) {
+	b.freed.blocks++
+	b.freed.bytes += bytes
+}
+
+// mark records the fence, if anything has been freed since the last.
+func (b *backlog) mark(now fence.Fence) {
+	if b.freed == b.marked {
+		return
 	}
-	*b = backlog{b.blocks + 1, b.bytes + bytes, after}
+	if _, err := now.Poll(); err == nil {
+		b.marked, b.marks = b.freed, append(b.marks, backlogMark{b.freed, now})
+	}
 }
 
-// overdue is what to wait for before growing. The bounds are those of Numba's own allocator.
-func (b *backlog) overdue(deviceBytes uint64) fence.Fence {
+// overdue takes out the marks that are too far behind, and returns the latest of them.
+func (b *backlog) overdue(deviceBytes uint64) (latest fence.Fence) {
 	const mostBlocks, deviceShare = 10, 5
-	if b.blocks > mostBlocks || b.bytes > deviceBytes/deviceShare {
-		return b.last
-	}
-	return fence.Fence{}
+	b.marks = slices.DeleteFunc(b.marks, func(m backlogMark) bool {
+		behind := b.freed.blocks-m.blocks > mostBlocks || b.freed.bytes-m.bytes > deviceBytes/deviceShare
+		if behind {
+			latest = m.recorded
+		}
+		return behind
+	})
+	return latest
 }

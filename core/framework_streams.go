@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -12,7 +13,8 @@ import (
 )
 
 // maxBorrowedStreams bounds the streams that are not lasting in a streamTable. Nothing tells when
-// those end. To forget one that is still there only makes it wait for what it had freed.
+// one ends, so a full table drops them all. A stream that is then named again starts a new lane, and
+// gets the memory that it had freed only as any other stream would.
 const maxBorrowedStreams = 1024
 
 // A streamTable finds a framework's streams by the driver's handles. Reading it takes no lock.
@@ -48,7 +50,7 @@ func (t *streamTable) glance(handle uintptr, vouched, lasting bool) *lane {
 		return nil
 	}
 	l := s.lane.Load()
-	if l == nil || l.line.Capturing() || !s.lasting && !watch.FoundID(handle, l.id) {
+	if l == nil || !s.lasting && !watch.FoundID(handle, l.id) {
 		return nil
 	}
 	return l
@@ -62,7 +64,7 @@ func (t *streamTable) load() map[streamName]*stream {
 }
 
 // enterStream finds out which stream has the handle and what it is doing, and holds that lane for
-// one call. It returns neither a lane nor an error if the framework is closed.
+// one call. It fails with errClosed if the framework is.
 func (f *framework) enterStream(handle uintptr, lasting bool) (*lane, error) {
 	key := laneKey{stream: max(driver.Stream(handle), driver.Legacy), framework: f}
 	name := nameOf(key.stream)
@@ -74,7 +76,7 @@ func (f *framework) enterStream(handle uintptr, lasting bool) (*lane, error) {
 	}
 	for !f.closed.Load() {
 		if s := f.streams.load()[name]; s != nil && (s.lasting || !lasting) {
-			if l, err := s.enter(false); l != nil || err != nil {
+			if l, err := s.enter(false); !errors.Is(err, errClosed) {
 				return l, err
 			}
 		}
@@ -82,7 +84,7 @@ func (f *framework) enterStream(handle uintptr, lasting bool) (*lane, error) {
 			return nil, err
 		}
 	}
-	return nil, nil
+	return nil, errClosed
 }
 
 func (f *framework) meet(name streamName, key laneKey, lasting bool) error {

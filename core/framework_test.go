@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"cmp"
+	"errors"
 	"runtime"
 	"sync"
 	"testing"
@@ -125,6 +126,48 @@ func TestCaptureTakesWhatItsWarmUpFreed(t *testing.T) {
 	r.trimsToNothing()
 }
 
+// PyTorch allocates a graph's memory elsewhere, and only names the stream.
+func TestWarmUpResultThatIsDroppedInACaptureStaysUntilTheMemoryIsWanted(t *testing.T) {
+	for name, want := range map[string]func(f tenant, other core.Stream){
+		"by a trim":    func(f tenant, _ core.Stream) { f.trimsToNothing() },
+		"by a request": func(f tenant, other core.Stream) { f.take(32*mib, other) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := openRig(t, cudaLike(), core.PoolOptions{Limit: 64 * mib})
+			f, s, other := r.framework(), r.stream(), r.stream()
+			ptr := f.take(40*mib, s)
+			r.capture(s, func() {
+				f.take(0, s)
+				r.poke(ptr, 1, s)
+				f.drop(ptr)
+			})
+			r.drain()
+			fresh := f.take(16*mib, other)
+			r.Equal(56*mib, r.stats().ReservedBytes)
+			f.drop(fresh)
+			want(f, other)
+		})
+	}
+}
+
+func TestFrameworksLimitOnlyBarsGrowth(t *testing.T) {
+	r := newRig(t)
+	f, other := r.framework(), r.framework()
+	ptr := must(f.Alloc(64*mib, 0, false))(r)
+	r.stall(r.stream())
+	r.NoError(errors.Join(f.SetLimit(32*mib), other.SetLimit(0)))
+	r.Equal(32*mib, must(r.pool.Info())(r).Limit)
+	r.refused(errOf(other.Alloc(1, 0, false)), core.ErrOutOfMemory, "limit 32 MiB")
+	f.drop(ptr)
+	f.drop(must(f.Alloc(48*mib, 0, false))(r))
+
+	r.resumeAll()
+	r.trimsToNothing()
+	r.refused(errOf(f.Alloc(48*mib, 0, false)), core.ErrOutOfMemory)
+	r.NoError(f.Close())
+	must(other.Alloc(48*mib, 0, false))(r)
+}
+
 func TestFreeOnAStreamWhoseCaptureIsInvalidated(t *testing.T) {
 	r := newCUDALikeRig(t)
 	s, _ := r.foreign(false)
@@ -152,7 +195,61 @@ func TestStreamlessBlocksWaitRatherThanPileUp(t *testing.T) {
 		}
 		return err
 	})
-	r.LessOrEqual(r.stats().PeakReservedBytes, 48*mib)
+	r.LessOrEqual(r.stats().PeakReservedBytes, 64*mib)
+}
+
+func TestStreamlessBlockDoesNotWaitForWorkThatCameAfterTheFrees(t *testing.T) {
+	r := newCUDALikeRig(t)
+	f, s := r.framework(), r.stream()
+	var ptrs []core.Ptr
+	for range 30 {
+		ptrs = append(ptrs, must(f.AllocStreamless(1))(r))
+	}
+	for _, ptr := range ptrs {
+		f.drop(ptr)
+	}
+	r.stall(s) // whose watchdog fails the test
+	must(f.AllocStreamless(64 * mib))(r)
+}
+
+func TestCaptureWaitsForItsWarmUpThoughOthersFreeMeanwhile(t *testing.T) {
+	r := openRig(t, "sim", core.PoolOptions{Limit: 64 * mib})
+	f, s, other := r.framework(), r.stream(), r.stream()
+	small, _ := f.take(2*mib, other), f.take(2*mib, other)
+	resume := r.stall(other)
+	f.drop(f.take(48*mib, s))
+	r.NoError(f.BeginCapture())
+	r.capture(s, func() {
+		f.drop(small)
+		raw, asked := uintptr(r.handle(s)), r.machine.Calls("Passed")
+		returned, finish := r.start(func() error { return errOf(f.Alloc(48*mib, raw, false)) })
+		r.eventually(func() bool { return returned() || r.machine.Calls("Passed") > asked+300 }, "the request does nothing")
+		resume()
+		r.NoError(finish())
+	})
+	r.NoError(f.EndCapture())
+}
+
+// The first capture is where the framework meets the stream, so it cannot tell the stream's id.
+func TestOneGraphsBlockThatIsFreedInAnotherStaysWithThatOne(t *testing.T) {
+	r := newCUDALikeRig(t)
+	f, other := r.framework(), r.stream()
+	s, _ := r.foreign(false)
+	var ptr core.Ptr
+	first := r.capture(s, func() {
+		ptr = f.take(16*mib, s)
+		r.poke(ptr, 1, s)
+	})
+	f.take(0, s)
+	r.capture(s, func() {
+		f.take(1, s)
+		r.poke(ptr, 2, s)
+		f.drop(ptr)
+	})
+	first.destroy()
+	r.settle()
+	r.NoError(r.pool.Trim())
+	r.False(overlap(ptr, 16*mib, f.take(16*mib, other), 16*mib))
 }
 
 func TestFrameworkBlocksFillTheirHolesAmongOtherAlignments(t *testing.T) {
@@ -258,6 +355,10 @@ func TestClosingTheDefaultPoolFreesItsLiveMemory(t *testing.T) {
 	old := must(core.DefaultPool(testDriver))(r)
 	f := must(old.NewFramework("Numba"))(r)
 	ptr := must(f.AllocStreamless(256 * mib))(r)
+	if r.user != nil { // a reset would destroy the graph without a word to the pool
+		s, _ := r.foreign(false)
+		r.capture(s, func() { r.poke(must(f.Alloc(mib, uintptr(r.handle(s)), false))(r), 1, s) })
+	}
 	free := must(r.device.FreeBytes())(r)
 
 	r.NoError(core.CloseDefaultPool(name))

@@ -61,7 +61,7 @@ const firstPatience = 10 * time.Millisecond
 
 func (l *lane) climb(r request, err error) (heap.Block, error) {
 	c := ladder{request: r, lane: l, err: err}
-	if c.over() || c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
+	if c.over() || c.reclaim() || l.pool.unparkFrameworks() && c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
 		return c.block, classify(c.err)
 	}
 	if r.pinned {
@@ -183,6 +183,12 @@ func (c *ladder) pending() fence.Set {
 // request from memory that others free.
 func (c *ladder) await(pending fence.Set) bool {
 	c.waited, c.captured = false, false
+	// A capture may keep a fence from being recorded. An earlier one of its timeline may free enough.
+	for _, f := range pending {
+		if earlier := f.Line.LastRecorded(); !earlier.Passed() && earlier.Seq < f.Seq {
+			pending = append(pending, earlier)
+		}
+	}
 	for backoff := (fence.Backoff{}); len(pending) > 0; time.Sleep(backoff.Next()) {
 		var failed error
 		fence.NewRound().AllPassed(c.pending()) // those freed since the round began too

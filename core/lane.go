@@ -2,6 +2,7 @@ package core
 
 import (
 	"math"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gpupool/gpupool/core/driver"
@@ -28,6 +29,8 @@ type lane struct {
 	watch  watch.Slot
 	// outside is the stream's own lane, if this one lies in a capture.
 	outside *lane
+	// graphEnded drops the graph's hold on such a lane. It calls no driver.
+	graphEnded func()
 
 	holds    atomic.Int64
 	live     gauge.Share
@@ -116,9 +119,6 @@ func (l *lane) end() {
 		_ = p.device.DestroyStream(l.stream) // there is no later chance
 	}
 	if l.outside != nil {
-		if l.outside.captured.Load() == l {
-			l.outside.line.SetCapturing(false)
-		}
 		l.outside.leave()
 	}
 	p.leave()
@@ -152,9 +152,6 @@ func (l *lane) inCapture() (*lane, error) {
 	if err != nil {
 		return nil, classify(err)
 	}
-	if l.line.Capturing() != (id != 0) {
-		l.line.SetCapturing(id != 0)
-	}
 	if id == 0 {
 		return nil, nil
 	}
@@ -171,12 +168,16 @@ func (l *lane) captureLane(id uint64) (*lane, error) {
 	c := p.newLane(l.laneKey, p.timelines.NewCaptured(l.line, id))
 	c.outside = l
 	l.hold()
-	err := p.device.OnGraphEnd(l.stream, func() {
+	c.graphEnded = sync.OnceFunc(func() {
 		c.line.End()
 		discardLane(c)
 	})
+	err := p.device.OnGraphEnd(l.stream, c.graphEnded)
 	if err == nil {
 		c.hold()
+		err = c.line.Witness()
+	}
+	if err == nil {
 		l.captured.Store(c)
 	}
 	p.mu.Unlock()

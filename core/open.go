@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -200,7 +201,7 @@ func DefaultPool(device string) (Pool, error) {
 
 // CloseDefaultPool closes the shared pool of a device, named as [DeviceInfo] names it, if there is
 // one. Call it before resetting the device: a reset frees every other allocator's memory, but not
-// a pool's. The next [DefaultPool] opens a new one.
+// a pool's. Graphs that use its memory must not be launched again. The next [DefaultPool] opens a new one.
 //
 //gpupool:blocking
 func CloseDefaultPool(name string) error {
@@ -214,7 +215,13 @@ func CloseDefaultPool(name string) error {
 	if p, err := pools.get(shared); err == nil {
 		p.shared.Store(false)
 	}
-	return shared.Close()
+	state, err := shared.shut()
+	if state == nil {
+		return err
+	}
+	state.endGraphs()
+	drainDiscards()
+	return cmp.Or(state.finish(), err)
 }
 
 // Devices describes every CUDA device, and then the host.

@@ -33,9 +33,10 @@ type pool struct {
 	// streamless serves the calls that name no stream.
 	streamless *lane
 
-	limit  atomic.Int64 // as the user gave it
-	shared atomic.Bool  // it is a default pool
-	closed atomic.Bool
+	limit           atomic.Int64 // as the user gave it
+	frameworksLimit atomic.Int64 // the least of theirs
+	shared          atomic.Bool  // it is a default pool
+	closed          atomic.Bool
 	// users counts lanes. Whatever touches the device holds a lane, so at zero the pool can go.
 	users atomic.Int64
 
@@ -112,8 +113,11 @@ func (p Pool) Info() (DeviceInfo, error) {
 		return DeviceInfo{}, err
 	}
 	defer l.leave()
-	return describeDevice(l.pool.device, l.pool.heap.PageBytes(), int(l.pool.limit.Load()))
+	return describeDevice(l.pool.device, l.pool.heap.PageBytes(), l.pool.leastLimit())
 }
+
+// leastLimit is the one that the pool obeys, or zero.
+func (p *pool) leastLimit() int { return int(leastLimit(p.limit.Load(), p.frameworksLimit.Load())) }
 
 func describeDevice(device driver.Device, pageBytes uint64, limit int) (DeviceInfo, error) {
 	info := device.Info()
@@ -167,6 +171,7 @@ func (p Pool) Trim() error {
 
 func (p *pool) trim() error {
 	p.stats() // for the peaks of what is about to go
+	p.unparkFrameworks()
 	p.staging.evictAll()
 	var waitErr error
 	for range 2 { // what leaves limbo may join a cached range whose own fence is still pending

@@ -28,8 +28,8 @@ func (p Pool) Report() (string, error) {
 
 func (p *pool) describeTotals() string {
 	stats, limit, free := p.stats(), "none", "an unknown amount"
-	if bytes := p.limit.Load(); bytes != 0 {
-		limit = sized(int(bytes))
+	if bytes := p.leastLimit(); bytes != 0 {
+		limit = sized(bytes)
 		if usable := sized(p.heap.Limit()); usable != limit {
 			limit += fmt.Sprintf(" (%s in pages of %s)", usable, sized(p.heap.PageBytes()))
 		}

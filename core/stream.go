@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"github.com/gpupool/gpupool/core/driver"
@@ -90,9 +91,6 @@ func (p *pool) foreignLane(key laneKey, lasting bool) (*lane, error) {
 	l := p.byKey[key]
 	// A capturing stream has no id. Unless it is lasting, each call after the capture asks again.
 	if l == nil || !l.own && raw != driver.Legacy && (id != 0 && id != l.id || id == 0 && lasting) || !l.hold() {
-		if l != nil {
-			l.line.SetCapturing(false) // no call may come to say so
-		}
 		l = p.newLane(key, p.timelines.New(raw))
 		l.id = id
 		if raw != driver.Legacy && key.framework == nil {
@@ -212,13 +210,15 @@ func (s Stream) enter() (*lane, error) {
 		return nil, err
 	}
 	l, err := state.enter(vouched)
-	if l == nil && err == nil {
+	if err != nil && errors.Is(err, errClosed) {
 		err = streams.refuse(s)
 	}
 	return l, err
 }
 
-// enter returns neither a lane nor an error if the stream is closed.
+// errClosed stands for an error that only a caller with the handle can word.
+var errClosed = errors.New("closed")
+
 func (s *stream) enter(vouched bool) (*lane, error) {
 	if err := s.pool.device.Fault(); err != nil {
 		return nil, classify(err)
@@ -226,7 +226,7 @@ func (s *stream) enter(vouched bool) (*lane, error) {
 	for {
 		l := s.lane.Load()
 		if l == nil {
-			return nil, nil
+			return nil, errClosed
 		}
 		if !l.hold() {
 			continue

@@ -45,6 +45,17 @@ func (p *pool) finish() error {
 	return p.release(err)
 }
 
+// endGraphs takes every graph to be destroyed. A device reset destroys them without a word.
+func (p *pool) endGraphs() {
+	p.mu.Lock()
+	captured := slices.DeleteFunc(slices.Clone(p.lanes.All()), func(l *lane) bool { return l.outside == nil })
+	p.mu.Unlock()
+	for _, c := range captured {
+		p.timelines.Context().Next().Owe() // for its launches
+		c.graphEnded()
+	}
+}
+
 // shut closes every handle without waiting. It returns the pool, which the caller must leave, or
 // nil if there is nothing to close.
 func (p Pool) shut() (*pool, error) {

@@ -447,7 +447,8 @@ gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out);
 
 /* Closes the shared pool of a device, named as gpupool_device_info names it, if there is one.
  * Call it before resetting the device: a reset frees every other allocator's memory, but not a
- * pool's. The next gpupool_default_pool opens a new one.
+ * pool's. Graphs that use its memory must not be launched again. The next gpupool_default_pool
+ * opens a new one.
  *
  * May block.
  */
@@ -1019,19 +1020,13 @@ gpupool_status gpupool_guard_release_synchronized(gpupool_guard guard);
 
 /* ---- Framework ------------------------------------------------------------------------------- */
 
-/* Says that a graph capture is about to begin, on any stream of the context. Until
- * gpupool_framework_end_capture, memory that is freed stays with its stream. Captures may
- * overlap.
+/* Keeps the pool from growing past a size, whichever library asks; zero means no limit. The pool
+ * obeys the least of its own limit and its frameworks'. As with those libraries' allocators,
+ * memory that it holds already stays in use, so this neither waits nor fails for it.
  *
  * Does not block.
  */
-gpupool_status gpupool_framework_begin_capture(gpupool_framework framework);
-
-/* Says that a capture has ended, or has failed to begin.
- *
- * Does not block.
- */
-gpupool_status gpupool_framework_end_capture(gpupool_framework framework);
+gpupool_status gpupool_framework_set_limit(gpupool_framework framework, int64_t bytes);
 
 /* Frees the blocks that are still live, and ends the captures. It does not wait.
  *
@@ -1045,9 +1040,9 @@ gpupool_status gpupool_framework_close(gpupool_framework framework);
  * Handles 0 and 1 are the legacy stream, and 2 is the calling thread's. Say lasting only if the
  * stream will outlive the framework. Any other is touched only during calls that name it.
  *
- * What is allocated in a capture is reused only there, until the graph is destroyed. Once any
- * call has named a stream in a capture, the stream's older blocks that are freed in it wait for
- * that too.
+ * What is allocated in a capture is reused only there, until the graph is destroyed. The
+ * stream's older blocks that are freed in that capture wait for that too. If it was only named
+ * there, as with zero bytes, they wait until then, or until the pool is trimmed or runs out.
  *
  */
 gpupool_status gpupool_framework_alloc(
@@ -1086,11 +1081,25 @@ gpupool_status gpupool_framework_record_use(
   uintptr_t stream,
   bool lasting);
 
+/* Says that a graph capture is about to begin, on any stream of the context. Until
+ * gpupool_framework_end_capture, memory that is freed stays with its stream. Captures may
+ * overlap.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_framework_begin_capture(gpupool_framework framework);
+
+/* Says that a capture has ended, or has failed to begin.
+ *
+ * Does not block.
+ */
+gpupool_status gpupool_framework_end_capture(gpupool_framework framework);
+
 /* gpupool_framework_alloc for a library that names no streams, such as Numba. Any work may use
  * the block, and nothing reuses it before all work in the context.
  *
- * So that a host that runs ahead does not fill the device, it waits for that work, rather than
- * grow, once more than ten such blocks or a fifth of the device are pending.
+ * So that a host that runs ahead does not fill the device, it waits rather than grow, for work
+ * since which more than ten such blocks, or a fifth of the device, have been freed.
  *
  * May block.
  */

@@ -189,6 +189,7 @@ static void do_framework(void) {
 }
 
 static void do_later(void) { check(gpupool_framework_free_later(handle(0), number(1))); }
+static void do_cap(void) { check(gpupool_framework_set_limit(handle(0), number(1))); }
 static void do_capture(void) { check(gpupool_framework_begin_capture(handle(0))); }
 static void do_captured(void) { check(gpupool_framework_end_capture(handle(0))); }
 
@@ -412,7 +413,7 @@ void perform(const char *verb) {
       VERB(scope), VERB(arena), VERB(defrag), VERB(resize), VERB(stage), VERB(put), VERB(claim), VERB(flush),
       VERB(module), VERB(kernel), VERB(launch), VERB(check), VERB(export), VERB(size), VERB(label),
       VERB(report), VERB(available), VERB(record), VERB(recorded), VERB(retire), VERB(framework),
-      VERB(later), VERB(capture), VERB(captured),
+      VERB(later), VERB(cap), VERB(capture), VERB(captured),
   };
   for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++) {
     if (strcmp(verb, verbs[i].name) == 0) {

@@ -93,6 +93,7 @@ var verbs = map[string]func(c *call) []any{
 		return one(c.pool().NewFramework(c.words[1]))
 	},
 	"later":    func(c *call) []any { return none(c.framework(0).FreeLater(c.ptr(1))) },
+	"cap":      func(c *call) []any { return none(c.framework(0).SetLimit(c.int(1))) },
 	"capture":  func(c *call) []any { return none(c.framework(0).BeginCapture()) },
 	"captured": func(c *call) []any { return none(c.framework(0).EndCapture()) },
 

@@ -192,6 +192,9 @@ class Verbs:
     def later(self, framework, ptr):
         framework.free_later(ptr)
 
+    def cap(self, framework, nbytes):
+        framework.set_limit(nbytes)
+
     def capture(self, framework):
         framework.begin_capture()
 

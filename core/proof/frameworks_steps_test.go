@@ -54,7 +54,11 @@ type recording struct {
 	framework int
 	announced bool
 	broken    bool
-	graph     drivertest.Graph
+	allocated bool
+	// parks says that it read a block that was dropped in it before it had allocated any. As under
+	// the frameworks' own allocators, it must then not replay once the pool may have let that go.
+	parks, spoiled bool
+	graph          drivertest.Graph
 }
 
 // eager reports whether the stream can be given work that runs now.
@@ -262,9 +266,13 @@ func (p *program) trim() {
 	}
 	p.drop(a)
 	p.logf("trim")
+	for _, c := range p.graphs {
+		c.spoiled = c.parks
+	}
 	events := p.machine.Calls("RecordContext")
 	p.ok(p.call(nil, p.gpus[0].pool.Trim))
-	if p.capture == nil && p.announced == 0 && !p.flaky && p.machine.Calls("RecordContext") == events {
+	// A small block may stay in its slab, and give the trim nothing to wait for.
+	if a.bytes > mebibyte && p.capture == nil && p.announced == 0 && !p.flaky && p.machine.Calls("RecordContext") == events {
 		p.must(errors.New("a trim could not ask after the context, though nothing is being captured"))
 	}
 }
@@ -336,7 +344,7 @@ func (p *program) stepInCapture() {
 		}
 	case roll < 10 || own == nil:
 		if a := p.newArray(c.queue, c.framework); a != nil {
-			a.graph = c
+			a.graph, c.allocated = c, true
 			p.write(c.queue, a)
 		}
 	default:
@@ -344,6 +352,7 @@ func (p *program) stepInCapture() {
 		p.name(c)
 		own.graph = c
 		if p.read(c.queue, own); p.chance(2) {
+			c.parks = c.parks || !c.allocated
 			p.drop(own)
 		}
 	}
@@ -359,11 +368,10 @@ func (p *program) endCapture() {
 	p.capture = nil
 	if c.announced {
 		p.must(p.gpus[0].frameworks[c.framework].EndCapture())
-	} else {
-		p.name(c)
 	}
 	if !c.broken {
 		p.graphs = append(p.graphs, c)
+		c.spoiled = c.parks && p.limit != 0
 		p.launch(c)
 		return
 	}
@@ -381,7 +389,7 @@ func (p *program) launch(c *recording) {
 }
 
 func (p *program) replay() {
-	if c := choose(p, p.graphs, func(c *recording) bool { return p.eager(c.queue) }); c != nil {
+	if c := choose(p, p.graphs, func(c *recording) bool { return p.eager(c.queue) && !c.spoiled }); c != nil {
 		p.launch(c)
 	}
 }

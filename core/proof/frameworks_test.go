@@ -177,7 +177,7 @@ func (q *queue) use() driver.Stream {
 }
 
 // call makes a call of the pool on a thread that may name the stream, if there is one. No call of
-// a framework may make a stream wait.
+// a framework may make a stream wait, but for the pool's own witness of a capture.
 func (p *program) call(q *queue, call func() error) (err error) {
 	on := p.threads[p.dice.IntN(len(p.threads))]
 	if q != nil && q.use() == driver.PerThread {
@@ -187,7 +187,7 @@ func (p *program) call(q *queue, call func() error) (err error) {
 	p.inPool = true
 	on <- func() { done <- call() }
 	err, p.inPool = <-done, false
-	if p.machine.Calls("Wait") != waits {
+	if captured := p.capture != nil && q == p.capture.queue; p.machine.Calls("Wait") != waits && !captured {
 		p.must(errors.New("the pool made a stream wait"))
 	}
 	return err

@@ -27,10 +27,11 @@ var defaults = map[model.Name]string{"device": `"auto"`, "align": "0"}
 
 // sizes lists, by call, the parameters that may be written as text, such as "8GiB".
 var sizes = map[string][]string{
-	"gpupool_open":           {"limit", "staging_limit"},
-	"gpupool_pool_set_limit": {"nbytes"},
-	"gpupool_pool_arena":     {"nbytes"},
-	"gpupool_arena_resize":   {"nbytes"},
+	"gpupool_open":                {"limit", "staging_limit"},
+	"gpupool_pool_set_limit":      {"nbytes"},
+	"gpupool_framework_set_limit": {"nbytes"},
+	"gpupool_pool_arena":          {"nbytes"},
+	"gpupool_arena_resize":        {"nbytes"},
 }
 
 func sizesOf(f *model.Func) []string {

@@ -1068,16 +1068,17 @@ class Framework(Owner):
     A `with` block ends in `close`.
     """
 
-    def begin_capture(self) -> None:
-        """Says that a graph capture is about to begin, on any stream of the context. Until
-        `Framework.end_capture`, memory that is freed stays with its stream. Captures may
-        overlap.
-        """
-        _calls.framework_begin_capture(self)
+    def set_limit(self, nbytes: int | str) -> None:
+        """Keeps the pool from growing past a size, whichever library asks; zero means no limit.
+        The pool obeys the least of its own limit and its frameworks'. As with those
+        libraries' allocators, memory that it holds already stays in use, so this neither
+        waits nor fails for it.
 
-    def end_capture(self) -> None:
-        """Says that a capture has ended, or has failed to begin."""
-        _calls.framework_end_capture(self)
+        In Python, `nbytes` may be text, such as "8GiB".
+        """
+        if isinstance(nbytes, str):
+            nbytes = parse_option(nbytes, "nbytes")
+        _calls.framework_set_limit(self, nbytes)
 
     def close(self) -> None:
         """Frees the blocks that are still live, and ends the captures. It does not wait."""
@@ -1092,9 +1093,10 @@ class Framework(Owner):
         if the stream will outlive the framework. Any other is touched only during calls that
         name it.
 
-        What is allocated in a capture is reused only there, until the graph is destroyed.
-        Once any call has named a stream in a capture, the stream's older blocks that are
-        freed in it wait for that too.
+        What is allocated in a capture is reused only there, until the graph is destroyed. The
+        stream's older blocks that are freed in that capture wait for that too. If it was only
+        named there, as with zero bytes, they wait until then, or until the pool is trimmed or
+        runs out.
         """
         return _calls.framework_alloc(self, nbytes, 0 if stream is None else stream, lasting)
 
@@ -1124,12 +1126,24 @@ class Framework(Owner):
         """
         _calls.framework_record_use(self, ptr, user, stream, lasting)
 
+    def begin_capture(self) -> None:
+        """Says that a graph capture is about to begin, on any stream of the context. Until
+        `Framework.end_capture`, memory that is freed stays with its stream. Captures may
+        overlap.
+        """
+        _calls.framework_begin_capture(self)
+
+    def end_capture(self) -> None:
+        """Says that a capture has ended, or has failed to begin."""
+        _calls.framework_end_capture(self)
+
     def alloc_streamless(self, nbytes: int) -> int:
         """`Framework.alloc` for a library that names no streams, such as Numba. Any work may use
         the block, and nothing reuses it before all work in the context.
 
-        So that a host that runs ahead does not fill the device, it waits for that work,
-        rather than grow, once more than ten such blocks or a fifth of the device are pending.
+        So that a host that runs ahead does not fill the device, it waits rather than grow,
+        for work since which more than ten such blocks, or a fifth of the device, have been
+        freed.
 
         May block, without holding the GIL.
         """
@@ -1533,7 +1547,8 @@ def default_pool(device: str = "auto") -> gpupool.Pool:
 def close_default_pool(name: str) -> None:
     """Closes the shared pool of a device, named as `DeviceInfo` names it, if there is one. Call
     it before resetting the device: a reset frees every other allocator's memory, but not a
-    pool's. The next `default_pool` opens a new one.
+    pool's. Graphs that use its memory must not be launched again. The next `default_pool`
+    opens a new one.
 
     May block, without holding the GIL.
     """

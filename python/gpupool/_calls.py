@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="c03d6f21cbf61207", calls=globals())
+_library = Library(abi_version=1, fingerprint="22e34c0591a5a42e", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -1012,14 +1012,10 @@ def guard_release_synchronized(guard: cv.HasHandle | None) -> None:
     _library.call("gpupool_guard_release_synchronized", c_guard)
 
 
-def framework_begin_capture(framework: cv.HasHandle | None) -> None:
+def framework_set_limit(framework: cv.HasHandle | None, nbytes: int) -> None:
     c_framework = cv.to_handle(framework, "framework")
-    _library.call_or_collect("gpupool_framework_begin_capture", c_framework)
-
-
-def framework_end_capture(framework: cv.HasHandle | None) -> None:
-    c_framework = cv.to_handle(framework, "framework")
-    _library.call_or_collect("gpupool_framework_end_capture", c_framework)
+    c_bytes = cv.to_int64(nbytes, "nbytes")
+    _library.call_or_collect("gpupool_framework_set_limit", c_framework, c_bytes)
 
 
 def framework_close(framework: cv.HasHandle | None) -> None:
@@ -1080,6 +1076,16 @@ def framework_record_use(
         c_stream,
         c_lasting,
     )
+
+
+def framework_begin_capture(framework: cv.HasHandle | None) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    _library.call_or_collect("gpupool_framework_begin_capture", c_framework)
+
+
+def framework_end_capture(framework: cv.HasHandle | None) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    _library.call_or_collect("gpupool_framework_end_capture", c_framework)
 
 
 def framework_alloc_streamless(framework: cv.HasHandle | None, nbytes: int) -> int:

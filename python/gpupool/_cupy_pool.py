@@ -16,6 +16,11 @@ from ._errors import Error, InvalidArgumentError, InvalidHandleError, OutOfMemor
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
+_opening = threading.RLock()
+# By device. native/cupy.c reads the handles.
+_frameworks: dict[int, gpupool.Framework] = {}
+_handles: dict[int, int] = {}
+
 
 def _or_cupys_own(method: _Method) -> _Method:
     """Makes a method give way to the one that it overrides, where the pool cannot serve CuPy."""
@@ -33,13 +38,10 @@ class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self._frameworks: dict[int, gpupool.Framework] = {}
-        self._handles: dict[int, int] = {}  # of those frameworks, for native/cupy.c
-        self._opening = threading.RLock()
         cuda = cupy.cuda
         self.malloc = _calls._library.compiled().cupy_malloc(
             self,
-            self._handles,
+            _handles,
             cuda.runtime.getDevice,
             cuda.get_current_stream,
             cuda.MemoryPointer,
@@ -47,23 +49,20 @@ class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         )
 
     def framework(self, device: int) -> gpupool.Framework:
-        with self._opening:
-            if device not in self._handles:
+        """Opens one at first, and again after a device reset has closed it."""
+        with _opening:
+            try:
+                _frameworks[device].free(0)
+            except (KeyError, InvalidHandleError):
                 self._open(device)
-            return self._frameworks[device]
-
-    def forget(self, device: int) -> None:
-        """Lets go of a framework that was closed with its pool, by a device reset."""
-        self._handles.pop(device, None)
+            return _frameworks[device]
 
     def _open(self, device: int) -> None:
-        pool = gpupool.default_pool(f"cuda:{device}")
+        framework = gpupool.default_pool(f"cuda:{device}").new_framework("CuPy")
         with cupy.cuda.Device(device):
             cupy.cuda.runtime.memGetInfo()  # makes the context current, as cudaMalloc would
-            if limit := cupy.cuda.MemoryPool().get_limit():  # from CUPY_GPU_MEMORY_LIMIT
-                pool.set_limit(limit)
-        self._frameworks[device] = pool.new_framework("CuPy")
-        self._handles[device] = self._frameworks[device]._handle
+            framework.set_limit(cupy.cuda.MemoryPool().get_limit())  # from CUPY_GPU_MEMORY_LIMIT
+        _frameworks[device], _handles[device] = framework, framework._handle
 
     def _pool(self) -> gpupool.Pool:
         device = cupy.cuda.runtime.getDevice()
@@ -78,8 +77,7 @@ class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
 
     def _recover(self, size: int, error: BaseException) -> Any:
         if isinstance(error, InvalidHandleError):
-            self.forget(cupy.cuda.runtime.getDevice())
-            return self.malloc(size)
+            return self._malloc_first(size)
         if isinstance(error, OutOfMemoryError) or (isinstance(error, Error) and size >= 2**46):
             used = self.total_bytes()
             raise cupy.cuda.memory.OutOfMemoryError(size, used, self.get_limit()) from error
@@ -113,12 +111,8 @@ class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
 
     @_or_cupys_own
     def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
-        pool = self._pool()
         if fraction is not None:
             if size is not None or not 0 <= fraction <= 1:
                 raise InvalidArgumentError("give either a size or a fraction from 0 to 1")
-            size = int(fraction * pool.info().total_bytes)
-        try:
-            pool.set_limit(int(size or 0))
-        except OutOfMemoryError:  # CuPy accepts a limit below what is live, and then takes no more
-            pool.set_limit(pool.stats().reserved_bytes)
+            size = int(fraction * self._pool().info().total_bytes)
+        self.framework(cupy.cuda.runtime.getDevice()).set_limit(int(size or 0))

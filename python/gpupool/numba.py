@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from numba import cuda
@@ -48,6 +48,7 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._opened: gpupool.Framework | None = None
+        self._deferred: list[Callable[[], None]] = []
 
     @functools.cached_property
     def _pool(self) -> gpupool.Pool:
@@ -71,28 +72,30 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         except OutOfMemoryError as error:
             raise driver.CudaAPIError(_CUDA_ERROR_OUT_OF_MEMORY, f"gpupool is {error}") from error
         # The key is not the address: a finalizer may come after a reset, and so after its reuse.
-        key, allocations = object(), self.allocations
+        key = object()
 
         def free() -> None:
-            allocations.pop(key, None)
+            self.allocations.pop(key, None)
+            if self.deallocations.is_disabled:
+                self._deferred.append(free)
+                return
             with contextlib.suppress(InvalidHandleError):  # a reset has freed it
                 framework.free_later(ptr)
 
         context, pointer = weakref.proxy(self.context), ctypes.c_void_p(ptr)
-        allocations[key] = memory = driver.AutoFreePointer(context, pointer, size, finalizer=free)
+        memory = driver.AutoFreePointer(context, pointer, size, finalizer=free)
+        self.allocations[key] = memory
         return memory.own()
 
     @contextlib.contextmanager
     def defer_cleanup(self) -> Iterator[None]:
-        """Numba then does nothing that would break a graph capture, and so neither may the pool."""
-        framework = self._framework()
-        framework.begin_capture()
+        """Holds frees back, so that no allocation in the section has cause to wait."""
         try:
             with super().defer_cleanup():
                 yield
         finally:
-            with contextlib.suppress(InvalidHandleError):
-                framework.end_capture()
+            while self._deferred and not self.deallocations.is_disabled:
+                self._deferred.pop()()
 
     def get_memory_info(self) -> Any:
         return cuda.MemoryInfo(free=self._pool.available(), total=self._pool.info().total_bytes)

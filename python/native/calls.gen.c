@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "c03d6f21cbf61207";
+const char fingerprint[] = "22e34c0591a5a42e";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -235,13 +235,14 @@ FUNCTION(guard_host_ptr);
 FUNCTION(guard_release);
 FUNCTION(guard_release_at);
 FUNCTION(guard_release_synchronized);
-FUNCTION(framework_begin_capture);
-FUNCTION(framework_end_capture);
+FUNCTION(framework_set_limit);
 FUNCTION(framework_close);
 FUNCTION(framework_alloc);
 FUNCTION(framework_free);
 FUNCTION(framework_free_later);
 FUNCTION(framework_record_use);
+FUNCTION(framework_begin_capture);
+FUNCTION(framework_end_capture);
 FUNCTION(framework_alloc_streamless);
 FUNCTION(arena_alloc);
 FUNCTION(arena_get);
@@ -1067,19 +1068,13 @@ CALL(guard_release_synchronized) {
   return Py_NewRef(Py_None);
 }
 
-CALL(framework_begin_capture) {
-  if (!has_arity(count, 1)) return NULL;
+CALL(framework_set_limit) {
+  if (!has_arity(count, 2)) return NULL;
   gpupool_framework c_framework;
   if (!to_handle(args[0], "framework", &c_framework)) return NULL;
-  CHECK_OR_COLLECT(fn_framework_begin_capture(c_framework));
-  return Py_NewRef(Py_None);
-}
-
-CALL(framework_end_capture) {
-  if (!has_arity(count, 1)) return NULL;
-  gpupool_framework c_framework;
-  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
-  CHECK_OR_COLLECT(fn_framework_end_capture(c_framework));
+  int64_t c_bytes;
+  if (!to_int64(args[1], "nbytes", &c_bytes)) return NULL;
+  CHECK_OR_COLLECT(fn_framework_set_limit(c_framework, c_bytes));
   return Py_NewRef(Py_None);
 }
 
@@ -1140,6 +1135,22 @@ CALL(framework_record_use) {
   bool c_lasting;
   if (!to_bool(args[4], "lasting", &c_lasting)) return NULL;
   CHECK_OR_COLLECT(fn_framework_record_use(c_framework, c_ptr, c_user, c_stream, c_lasting));
+  return Py_NewRef(Py_None);
+}
+
+CALL(framework_begin_capture) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  CHECK_OR_COLLECT(fn_framework_begin_capture(c_framework));
+  return Py_NewRef(Py_None);
+}
+
+CALL(framework_end_capture) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  CHECK_OR_COLLECT(fn_framework_end_capture(c_framework));
   return Py_NewRef(Py_None);
 }
 
@@ -1567,13 +1578,14 @@ const Call calls[] = {
   ENTRY(guard_release),
   ENTRY(guard_release_at),
   ENTRY(guard_release_synchronized),
-  ENTRY(framework_begin_capture),
-  ENTRY(framework_end_capture),
+  ENTRY(framework_set_limit),
   ENTRY(framework_close),
   ENTRY(framework_alloc),
   ENTRY(framework_free),
   ENTRY(framework_free_later),
   ENTRY(framework_record_use),
+  ENTRY(framework_begin_capture),
+  ENTRY(framework_end_capture),
   ENTRY(framework_alloc_streamless),
   ENTRY(arena_alloc),
   ENTRY(arena_get),
@@ -2235,20 +2247,6 @@ METHOD(guard_release_synchronized) {
 
 EXIT(guard, "release")
 
-METHOD(framework_begin_capture) {
-  UNPACK("begin_capture", 0);
-  gpupool_framework c_framework = handle_of(self);
-  CHECK_OR_COLLECT(fn_framework_begin_capture(c_framework));
-  return Py_NewRef(Py_None);
-}
-
-METHOD(framework_end_capture) {
-  UNPACK("end_capture", 0);
-  gpupool_framework c_framework = handle_of(self);
-  CHECK_OR_COLLECT(fn_framework_end_capture(c_framework));
-  return Py_NewRef(Py_None);
-}
-
 METHOD(framework_close) {
   UNPACK("close", 0);
   gpupool_framework c_framework = handle_of(self);
@@ -2302,6 +2300,20 @@ METHOD(framework_record_use) {
   bool c_lasting = 0;
   if (is_set(args[3]) && !to_bool(args[3], "lasting", &c_lasting)) return NULL;
   CHECK_OR_COLLECT(fn_framework_record_use(c_framework, c_ptr, c_user, c_stream, c_lasting));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(framework_begin_capture) {
+  UNPACK("begin_capture", 0);
+  gpupool_framework c_framework = handle_of(self);
+  CHECK_OR_COLLECT(fn_framework_begin_capture(c_framework));
+  return Py_NewRef(Py_None);
+}
+
+METHOD(framework_end_capture) {
+  UNPACK("end_capture", 0);
+  gpupool_framework c_framework = handle_of(self);
+  CHECK_OR_COLLECT(fn_framework_end_capture(c_framework));
   return Py_NewRef(Py_None);
 }
 
@@ -2652,13 +2664,13 @@ Method methods[] = {
   METHOD_ENTRY("Guard", "release_at", guard_release_at),
   METHOD_ENTRY("Guard", "release_synchronized", guard_release_synchronized),
   EXIT_ENTRY("Guard", guard),
-  METHOD_ENTRY("Framework", "begin_capture", framework_begin_capture),
-  METHOD_ENTRY("Framework", "end_capture", framework_end_capture),
   METHOD_ENTRY("Framework", "close", framework_close),
   METHOD_ENTRY("Framework", "alloc", framework_alloc),
   METHOD_ENTRY("Framework", "free", framework_free),
   METHOD_ENTRY("Framework", "free_later", framework_free_later),
   METHOD_ENTRY("Framework", "record_use", framework_record_use),
+  METHOD_ENTRY("Framework", "begin_capture", framework_begin_capture),
+  METHOD_ENTRY("Framework", "end_capture", framework_end_capture),
   METHOD_ENTRY("Framework", "alloc_streamless", framework_alloc_streamless),
   EXIT_ENTRY("Framework", framework),
   METHOD_ENTRY("Arena", "_alloc", arena_alloc),

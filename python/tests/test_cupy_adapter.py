@@ -93,6 +93,9 @@ def test_running_out_raises_cupys_error_and_a_low_limit_is_accepted(under_cupy):
                 sys.exit("it fitted")
             except cupy.cuda.memory.OutOfMemoryError:
                 pass
+        del held
+        memory.free_all_blocks()
+        assert (memory.get_limit(), gpupool.default_pool("cuda:0").available()) == (32 * MIB,) * 2
     """)
 
 
@@ -130,6 +133,7 @@ def test_memory_stays_with_its_stream_for_just_the_length_of_a_capture(under_cup
             (stream.begin_capture, stream.end_capture),
             (lambda: runtime.streamBeginCapture(stream.ptr),
              lambda: runtime.streamEndCapture(stream.ptr)),
+            (stream.begin_capture, lambda: end(stream.ptr)),  # as another library would end it
         ]:
             begin_capture()
             memory.malloc(64 * MIB)
@@ -141,13 +145,15 @@ def test_memory_stays_with_its_stream_for_just_the_length_of_a_capture(under_cup
     """)
 
 
-def test_allocation_goes_on_after_a_device_reset(under_cupy):
+def test_threads_go_on_allocating_after_a_device_reset(under_cupy):
     under_cupy("""
-        old = memory.malloc(64 * MIB)
-        gpupool.close_default_pool("cuda:0")
-        new = memory.malloc(MIB)
-        del old
-        assert memory.used_bytes() == MIB
+        from concurrent.futures import ThreadPoolExecutor
+        sys.setswitchinterval(1e-6)
+        with ThreadPoolExecutor(4) as threads:
+            for _ in range(50):
+                gpupool.close_default_pool("cuda:0")
+                arrays = list(threads.map(memory.malloc, [MIB] * 4))  # and the old ones are dropped
+                assert memory.used_bytes() == 4 * MIB
     """)
 
 

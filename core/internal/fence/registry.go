@@ -20,18 +20,15 @@ type Registry struct {
 	unfenced atomic.Bool
 	shutDown atomic.Bool
 	closed   atomic.Bool
-	// announcement numbers the present run of overlapping announced captures. It is zero if there are none.
-	announcement atomic.Uint64
 
 	// No timeline's lock is taken under mu.
-	mu      sync.Mutex
-	live    roster.Set[*Timeline]
-	added   uint8
-	retired []*Timeline // their streams are gone, and their work may not be
-	reapAt  int
-	owed    Fence // covers all those of Fence.Owe
-	// announced counts the captures that are announced now, and announcements all runs of them so far.
-	announced, announcements uint64
+	mu        sync.Mutex
+	live      roster.Set[*Timeline]
+	added     uint8
+	retired   []*Timeline // their streams are gone, and their work may not be
+	reapAt    int
+	owed      Fence // covers all those of Fence.Owe
+	announced int   // captures that are about to begin, or under way
 }
 
 var timelineIDs atomic.Uint64
@@ -77,7 +74,6 @@ func (r *Registry) Detach(t *Timeline) bool {
 	recorded := t.stopLasting()
 	r.mu.Lock() // waits out a recordContext that found the stream lasting
 	defer r.mu.Unlock()
-	t.SetCapturing(false)
 	return recorded
 }
 
@@ -114,6 +110,7 @@ func (r *Registry) Retire(t *Timeline) {
 		old, r.retired = r.retired, nil
 	}
 	r.mu.Unlock()
+	t.dismissWitness()
 	if old == nil {
 		return
 	}
@@ -173,11 +170,9 @@ func (r *Registry) owe(f Fence) {
 // Pending returns fences that cover every other fence made outside a capture.
 func (r *Registry) Pending() (pending Set) {
 	for _, t := range r.all() {
-		t.mu.Lock()
-		if n := len(t.marks.queue); n > 0 && t.capture == 0 {
-			pending = append(pending, Fence{t, t.marks.queue[n-1].seq})
+		if last := t.LastRecorded(); last.Seq != 0 && t.capture == 0 {
+			pending = append(pending, last)
 		}
-		t.mu.Unlock()
 	}
 	if r.unfenced.Load() {
 		pending = pending.With(r.context.Next())

@@ -1,7 +1,6 @@
 package fence
 
 import (
-	"cmp"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -30,11 +29,9 @@ type Timeline struct {
 	lasting    atomic.Bool // the stream may be touched at any time
 	wasLasting atomic.Bool
 	capturable atomic.Bool // someone else has the handle, and may begin a capture
-	// capturing is not zero if the last call that named the stream found it in a capture. It is the
-	// registry's announcement at that time, or unannounced.
-	capturing atomic.Uint64
-	retired   atomic.Bool
-	sealed    atomic.Bool // the stream takes no more work, and its end is recorded
+	retired    atomic.Bool
+	sealed     atomic.Bool    // the stream takes no more work, and its end is recorded
+	witness    atomic.Uintptr // a driver.Stream: see capture.go
 
 	mu     sync.Mutex
 	marks  marks
@@ -45,6 +42,16 @@ type Timeline struct {
 // Next is the stream's position now. It costs nothing, and until it is recorded it also covers
 // whatever is queued later.
 func (t *Timeline) Next() Fence { return Fence{t, t.issued.Load() + 1} }
+
+// LastRecorded is the latest fence that has an event behind it, and is not known to have passed.
+func (t *Timeline) LastRecorded() Fence {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := len(t.marks.queue); n > 0 {
+		return Fence{t, t.marks.queue[n-1].seq}
+	}
+	return Fence{}
+}
 
 // Cover is Next for callers that do not know whether the stream still exists.
 func (t *Timeline) Cover() Fence {
@@ -188,44 +195,6 @@ func (t *Timeline) Capturable() bool { return t.capturable.Load() }
 // SetCapturable notes that someone else has the stream's handle.
 func (t *Timeline) SetCapturable() { t.capturable.Store(true) }
 
-// Capturing is what SetCapturing last said, unless the capture was announced and is over.
-func (t *Timeline) Capturing() bool {
-	found := t.capturing.Load()
-	return found != 0 && (found == unannounced || found == t.registry.announcement.Load())
-}
-
-// SetCapturing notes whether the stream was found in a capture.
-func (t *Timeline) SetCapturing(capturing bool) {
-	var found uint64
-	if capturing {
-		found = cmp.Or(t.registry.announcement.Load(), unannounced)
-	}
-	t.capturing.Store(found)
-}
-
-// StillCapturing reports whether a captured timeline's capture is known to be under way.
-func (t *Timeline) StillCapturing() bool {
-	underWay, known := t.askCapture()
-	return known && underWay
-}
-
-// CaptureEnded reports whether a captured timeline's capture is known to be over.
-func (t *Timeline) CaptureEnded() bool {
-	underWay, known := t.askCapture()
-	return !underWay && (known || !t.outside.Capturing())
-}
-
-// askCapture can know only of a lasting stream.
-func (t *Timeline) askCapture() (underWay, known bool) {
-	t.outside.mu.Lock()
-	defer t.outside.mu.Unlock()
-	if !t.outside.Lasting() {
-		return false, false
-	}
-	id, _ := t.registry.device.Capture(t.stream)
-	return id == t.capture, true
-}
-
 // End passes every fence of a captured timeline. It takes no lock and calls no driver.
 func (t *Timeline) End() { t.passed.Store(math.MaxUint64) }
 
@@ -251,9 +220,5 @@ func (t *Timeline) OutsideCapture() error {
 	if !t.capturable.Load() {
 		return nil
 	}
-	id, err := t.registry.device.Capture(t.stream)
-	if id != 0 {
-		return driver.ErrCapturing
-	}
-	return err
+	return t.registry.outsideCapture(t.stream)
 }

@@ -39,7 +39,7 @@ type Cache struct {
 
 	// The heap's lock guards these.
 	freed  ranges.Bins
-	share  uint64 // see share.go
+	quota  uint64 // see quota.go
 	owning bool   // it is among the heap's owners
 }
 
@@ -208,7 +208,7 @@ func (c *Cache) Close() {
 	c.mu.Lock()
 	c.closed = true
 	c.heap.mu.Lock()
-	c.heap.shares, c.share = c.heap.shares-c.share, 0
+	c.heap.quotas, c.quota = c.heap.quotas-c.quota, 0
 	if c.slabBytes == 0 {
 		c.heap.caches.Remove(c)
 	}

@@ -56,7 +56,7 @@ type window struct {
 // grow builds a range out of the window that lacks the fewest pages. A sated cache is given
 // its own pages before clean ones.
 func (h *Heap) grow(c *Cache, size, align uint64, sated bool) (*ranges.Range, error) {
-	if ranges.Padded(size, align) > h.addressBytes || h.taken+size > min(h.limit, h.totalBytes) {
+	if ranges.Padded(size, align) > h.addressBytes || h.taken+size > min(h.most(), h.totalBytes) {
 		return nil, ErrFull
 	}
 	if h.first == nil {
@@ -193,7 +193,7 @@ func (h *Heap) supply(c *Cache, addr, allowance uint64, sated bool) (uint64, err
 	if idle == nil || sated {
 		idle = cmp.Or(h.idlePage(&c.freed), idle)
 	}
-	if grown <= h.limit && (grown <= allowance || idle == nil) {
+	if grown <= h.most() && (grown <= allowance || idle == nil) {
 		err := h.pages.Create(addr, h.pageBytes)
 		if idle == nil || !errors.Is(err, driver.ErrOutOfMemory) {
 			return 0, err

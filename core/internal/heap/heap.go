@@ -25,6 +25,7 @@ package heap
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 
@@ -78,6 +79,7 @@ type Heap struct {
 
 	mu          sync.Mutex
 	limit       uint64
+	ceiling     uint64 // a second limit, which the heap may be over already
 	pages       *pages.Table
 	space       ranges.Space
 	first       *ranges.Range // the lowest range; nil until the addresses are reserved
@@ -90,7 +92,7 @@ type Heap struct {
 	stubs       []*ranges.Range // what is left of the addresses of each short page
 	taken       uint64          // by large blocks and slabs
 	peakTaken   uint64
-	shares      uint64 // of all open caches
+	quotas      uint64 // of all open caches
 	peakPending uint64
 	pieces      []*ranges.Range // scratch for grow
 }
@@ -124,6 +126,7 @@ func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
 		granularity:  info.Granularity,
 		addressBytes: ranges.AlignUp(addressesPerByte*info.TotalBytes, pageBytes),
 		limit:        limit,
+		ceiling:      math.MaxInt64,
 		pages:        pages.New(memory, pageBytes),
 	}
 }
@@ -135,7 +138,17 @@ func (h *Heap) PageBytes() uint64 { return h.pageBytes }
 func (h *Heap) Limit() uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return ranges.AlignDown(h.limit, h.pageBytes)
+	return ranges.AlignDown(h.most(), h.pageBytes)
+}
+
+// most is what the heap may hold, without regard to pages.
+func (h *Heap) most() uint64 { return min(h.limit, max(h.ceiling, h.pages.Bytes())) }
+
+// SetCeiling keeps the heap from growing past a size. What it holds beyond that stays in use.
+func (h *Heap) SetCeiling(bytes uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ceiling = bytes
 }
 
 // Reserved is the physical memory that the heap holds.

@@ -15,7 +15,7 @@ import (
 // down to match. It reports whether it did.
 func (h *Heap) endWithStub(piece *ranges.Range, addr, end uint64) bool {
 	bytes := ranges.AlignUp(end-addr, h.granularity)
-	if bytes >= h.pageBytes || h.pages.Bytes()+bytes > h.limit || h.pages.Create(addr, bytes) != nil {
+	if bytes >= h.pageBytes || h.pages.Bytes()+bytes > h.most() || h.pages.Create(addr, bytes) != nil {
 		return false
 	}
 	h.stubs = append(h.stubs, h.space.Split(piece, addr+bytes-piece.Offset))

@@ -79,7 +79,7 @@ func (c *Cache) Usage() CacheUsage {
 func (h *Heap) Largest(deviceFree uint64) uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	inPages := ranges.AlignDown(min(h.limit-h.pages.Bytes(), deviceFree), h.pageBytes)
+	inPages := ranges.AlignDown(min(h.most()-h.pages.Bytes(), deviceFree), h.pageBytes)
 	var inPlace uint64
 	count := func(bins *ranges.Bins) {
 		for r := range bins.All() {

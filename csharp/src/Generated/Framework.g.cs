@@ -23,25 +23,16 @@ public unsafe partial class Framework : GpuObject
     private protected override Code Destroy() => Native.gpupool_framework_close(NativeHandle);
 
     /// <summary>
-    /// Says that a graph capture is about to begin, on any stream of the context. Until
-    /// <see cref="Framework.EndCapture()"/>, memory that is freed stays with its stream. Captures
-    /// may overlap.
+    /// Keeps the pool from growing past a size, whichever library asks; zero means no limit. The
+    /// pool obeys the least of its own limit and its frameworks'. As with those libraries'
+    /// allocators, memory that it holds already stays in use, so this neither waits nor fails for
+    /// it.
     /// </summary>
-    public void BeginCapture()
+    public void SetLimit(long bytes)
     {
-        if (Status.ShouldRetry(Native.gpupool_framework_begin_capture(NativeHandle)))
+        if (Status.ShouldRetry(Native.gpupool_framework_set_limit(NativeHandle, bytes)))
         {
-            Status.Check(Native.gpupool_framework_begin_capture(NativeHandle));
-        }
-        GC.KeepAlive(this);
-    }
-
-    /// <summary>Says that a capture has ended, or has failed to begin.</summary>
-    public void EndCapture()
-    {
-        if (Status.ShouldRetry(Native.gpupool_framework_end_capture(NativeHandle)))
-        {
-            Status.Check(Native.gpupool_framework_end_capture(NativeHandle));
+            Status.Check(Native.gpupool_framework_set_limit(NativeHandle, bytes));
         }
         GC.KeepAlive(this);
     }
@@ -65,9 +56,9 @@ public unsafe partial class Framework : GpuObject
     /// the stream will outlive the framework. Any other is touched only during calls that name it.
     /// </para>
     /// <para>
-    /// What is allocated in a capture is reused only there, until the graph is destroyed. Once any
-    /// call has named a stream in a capture, the stream's older blocks that are freed in it wait
-    /// for that too.
+    /// What is allocated in a capture is reused only there, until the graph is destroyed. The
+    /// stream's older blocks that are freed in that capture wait for that too. If it was only named
+    /// there, as with zero bytes, they wait until then, or until the pool is trimmed or runs out.
     /// </para>
     /// </remarks>
     public ulong Alloc(long bytes, nint stream = default, bool lasting = default)
@@ -142,13 +133,37 @@ public unsafe partial class Framework : GpuObject
     }
 
     /// <summary>
+    /// Says that a graph capture is about to begin, on any stream of the context. Until
+    /// <see cref="Framework.EndCapture()"/>, memory that is freed stays with its stream. Captures
+    /// may overlap.
+    /// </summary>
+    public void BeginCapture()
+    {
+        if (Status.ShouldRetry(Native.gpupool_framework_begin_capture(NativeHandle)))
+        {
+            Status.Check(Native.gpupool_framework_begin_capture(NativeHandle));
+        }
+        GC.KeepAlive(this);
+    }
+
+    /// <summary>Says that a capture has ended, or has failed to begin.</summary>
+    public void EndCapture()
+    {
+        if (Status.ShouldRetry(Native.gpupool_framework_end_capture(NativeHandle)))
+        {
+            Status.Check(Native.gpupool_framework_end_capture(NativeHandle));
+        }
+        GC.KeepAlive(this);
+    }
+
+    /// <summary>
     /// <see cref="Framework.Alloc(long, nint, bool)"/> for a library that names no streams, such as
     /// Numba. Any work may use the block, and nothing reuses it before all work in the context.
     /// </summary>
     /// <remarks>
     /// <para>
-    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
-    /// grow, once more than ten such blocks or a fifth of the device are pending.
+    /// So that a host that runs ahead does not fill the device, it waits rather than grow, for work
+    /// since which more than ten such blocks, or a fifth of the device, have been freed.
     /// </para>
     /// <para>May block the calling thread.</para>
     /// </remarks>

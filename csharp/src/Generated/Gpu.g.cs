@@ -36,7 +36,8 @@ public static unsafe partial class Gpu
     /// <summary>
     /// Closes the shared pool of a device, named as <see cref="DeviceInfo"/> names it, if there is
     /// one. Call it before resetting the device: a reset frees every other allocator's memory, but
-    /// not a pool's. The next <see cref="Pool.Default(string)"/> opens a new one.
+    /// not a pool's. Graphs that use its memory must not be launched again. The next
+    /// <see cref="Pool.Default(string)"/> opens a new one.
     /// </summary>
     /// <remarks>May block the calling thread.</remarks>
     public static void CloseDefaultPool(string name)

@@ -75,13 +75,14 @@ internal static unsafe partial class Native
         nameof(gpupool_guard_release),
         nameof(gpupool_guard_release_at),
         nameof(gpupool_guard_release_synchronized),
-        nameof(gpupool_framework_begin_capture),
-        nameof(gpupool_framework_end_capture),
+        nameof(gpupool_framework_set_limit),
         nameof(gpupool_framework_close),
         nameof(gpupool_framework_alloc),
         nameof(gpupool_framework_free),
         nameof(gpupool_framework_free_later),
         nameof(gpupool_framework_record_use),
+        nameof(gpupool_framework_begin_capture),
+        nameof(gpupool_framework_end_capture),
         nameof(gpupool_framework_alloc_streamless),
         nameof(gpupool_arena_alloc),
         nameof(gpupool_arena_get),
@@ -449,10 +450,7 @@ internal static unsafe partial class Native
     internal static partial Code gpupool_guard_release_synchronized(ulong guard);
 
     [LibraryImport(Loader.Name)]
-    internal static partial Code gpupool_framework_begin_capture(ulong framework);
-
-    [LibraryImport(Loader.Name)]
-    internal static partial Code gpupool_framework_end_capture(ulong framework);
+    internal static partial Code gpupool_framework_set_limit(ulong framework, long bytes);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_framework_close(ulong framework);
@@ -478,6 +476,12 @@ internal static unsafe partial class Native
         ulong user,
         nint stream,
         [MarshalAs(UnmanagedType.U1)] bool lasting);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_begin_capture(ulong framework);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_end_capture(ulong framework);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_framework_alloc_streamless(

@@ -54,6 +54,7 @@ internal sealed partial class Player
             Do(() => f.RecordUse((ulong)ptr, user, (nint)handle, lasting != 0)),
         ("free", [Framework f, long ptr]) => Do(() => f.Free((ulong)ptr)),
         ("later", [Framework f, long ptr]) => Do(() => f.FreeLater((ulong)ptr)),
+        ("cap", [Framework f, long bytes]) => Do(() => f.SetLimit(bytes)),
         ("capture", [Framework f]) => Do(f.BeginCapture),
         ("captured", [Framework f]) => Do(f.EndCapture),
 

@@ -447,7 +447,8 @@ pub struct Library {
 
     /// Closes the shared pool of a device, named as `gpupool_device_info` names it, if there is
     /// one. Call it before resetting the device: a reset frees every other allocator's memory, but
-    /// not a pool's. The next `gpupool_default_pool` opens a new one.
+    /// not a pool's. Graphs that use its memory must not be launched again. The next
+    /// `gpupool_default_pool` opens a new one.
     pub gpupool_close_default_pool: unsafe extern "C" fn(name: *const c_char) -> gpupool_status,
 
     /// Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
@@ -922,16 +923,13 @@ pub struct Library {
         guard: gpupool_guard,
     ) -> gpupool_status,
 
-    /// Says that a graph capture is about to begin, on any stream of the context. Until
-    /// `gpupool_framework_end_capture`, memory that is freed stays with its stream. Captures may
-    /// overlap.
-    pub gpupool_framework_begin_capture: unsafe extern "C" fn(
+    /// Keeps the pool from growing past a size, whichever library asks; zero means no limit. The
+    /// pool obeys the least of its own limit and its frameworks'. As with those libraries'
+    /// allocators, memory that it holds already stays in use, so this neither waits nor fails for
+    /// it.
+    pub gpupool_framework_set_limit: unsafe extern "C" fn(
         framework: gpupool_framework,
-    ) -> gpupool_status,
-
-    /// Says that a capture has ended, or has failed to begin.
-    pub gpupool_framework_end_capture: unsafe extern "C" fn(
-        framework: gpupool_framework,
+        bytes: i64,
     ) -> gpupool_status,
 
     /// Frees the blocks that are still live, and ends the captures. It does not wait.
@@ -945,9 +943,9 @@ pub struct Library {
     /// Handles 0 and 1 are the legacy stream, and 2 is the calling thread's. Say lasting only if
     /// the stream will outlive the framework. Any other is touched only during calls that name it.
     ///
-    /// What is allocated in a capture is reused only there, until the graph is destroyed. Once any
-    /// call has named a stream in a capture, the stream's older blocks that are freed in it wait
-    /// for that too.
+    /// What is allocated in a capture is reused only there, until the graph is destroyed. The
+    /// stream's older blocks that are freed in that capture wait for that too. If it was only named
+    /// there, as with zero bytes, they wait until then, or until the pool is trimmed or runs out.
     pub gpupool_framework_alloc: unsafe extern "C" fn(
         framework: gpupool_framework,
         bytes: i64,
@@ -983,11 +981,23 @@ pub struct Library {
         lasting: bool,
     ) -> gpupool_status,
 
+    /// Says that a graph capture is about to begin, on any stream of the context. Until
+    /// `gpupool_framework_end_capture`, memory that is freed stays with its stream. Captures may
+    /// overlap.
+    pub gpupool_framework_begin_capture: unsafe extern "C" fn(
+        framework: gpupool_framework,
+    ) -> gpupool_status,
+
+    /// Says that a capture has ended, or has failed to begin.
+    pub gpupool_framework_end_capture: unsafe extern "C" fn(
+        framework: gpupool_framework,
+    ) -> gpupool_status,
+
     /// `gpupool_framework_alloc` for a library that names no streams, such as Numba. Any work may
     /// use the block, and nothing reuses it before all work in the context.
     ///
-    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
-    /// grow, once more than ten such blocks or a fifth of the device are pending.
+    /// So that a host that runs ahead does not fill the device, it waits rather than grow, for work
+    /// since which more than ten such blocks, or a fifth of the device, have been freed.
     pub gpupool_framework_alloc_streamless: unsafe extern "C" fn(
         framework: gpupool_framework,
         bytes: i64,
@@ -1270,13 +1280,14 @@ super::resolve! {
     gpupool_guard_release
     gpupool_guard_release_at
     gpupool_guard_release_synchronized
-    gpupool_framework_begin_capture
-    gpupool_framework_end_capture
+    gpupool_framework_set_limit
     gpupool_framework_close
     gpupool_framework_alloc
     gpupool_framework_free
     gpupool_framework_free_later
     gpupool_framework_record_use
+    gpupool_framework_begin_capture
+    gpupool_framework_end_capture
     gpupool_framework_alloc_streamless
     gpupool_arena_alloc
     gpupool_arena_get

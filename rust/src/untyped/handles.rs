@@ -42,8 +42,9 @@ pub fn default_pool(device: &str) -> Result<Pool> {
 }
 
 /// Closes the shared pool of a device, named as [`DeviceInfo`] names it, if there is one. Call it
-/// before resetting the device: a reset frees every other allocator's memory, but not a pool's. The
-/// next [`default_pool()`] opens a new one.
+/// before resetting the device: a reset frees every other allocator's memory, but not a pool's.
+/// Graphs that use its memory must not be launched again. The next [`default_pool()`] opens a new
+/// one.
 ///
 /// It may block the thread.
 #[inline]
@@ -1119,21 +1120,15 @@ pub struct Framework(pub(crate) Owner);
 handle!(Framework, gpupool_framework, gpupool_framework_close);
 
 impl Framework {
-    /// Says that a graph capture is about to begin, on any stream of the context. Until
-    /// [`Framework::end_capture`], memory that is freed stays with its stream. Captures may
-    /// overlap.
+    /// Keeps the pool from growing past a size, whichever library asks; zero means no limit. The
+    /// pool obeys the least of its own limit and its frameworks'. As with those libraries'
+    /// allocators, memory that it holds already stays in use, so this neither waits nor fails for
+    /// it.
     #[inline]
-    pub fn begin_capture(&self) -> Result<()> {
+    pub fn set_limit(&self, bytes: usize) -> Result<()> {
         let library = sys::library()?;
-        let status = unsafe { (library.gpupool_framework_begin_capture)(self.as_raw()) };
-        check(status)
-    }
-
-    /// Says that a capture has ended, or has failed to begin.
-    #[inline]
-    pub fn end_capture(&self) -> Result<()> {
-        let library = sys::library()?;
-        let status = unsafe { (library.gpupool_framework_end_capture)(self.as_raw()) };
+        let bytes = convert::signed(bytes, "bytes")?;
+        let status = unsafe { (library.gpupool_framework_set_limit)(self.as_raw(), bytes) };
         check(status)
     }
 
@@ -1152,9 +1147,9 @@ impl Framework {
     /// Handles 0 and 1 are the legacy stream, and 2 is the calling thread's. Say lasting only if
     /// the stream will outlive the framework. Any other is touched only during calls that name it.
     ///
-    /// What is allocated in a capture is reused only there, until the graph is destroyed. Once any
-    /// call has named a stream in a capture, the stream's older blocks that are freed in it wait
-    /// for that too.
+    /// What is allocated in a capture is reused only there, until the graph is destroyed. The
+    /// stream's older blocks that are freed in that capture wait for that too. If it was only named
+    /// there, as with zero bytes, they wait until then, or until the pool is trimmed or runs out.
     ///
     /// # Safety
     ///
@@ -1227,11 +1222,29 @@ impl Framework {
         check(status)
     }
 
+    /// Says that a graph capture is about to begin, on any stream of the context. Until
+    /// [`Framework::end_capture`], memory that is freed stays with its stream. Captures may
+    /// overlap.
+    #[inline]
+    pub fn begin_capture(&self) -> Result<()> {
+        let library = sys::library()?;
+        let status = unsafe { (library.gpupool_framework_begin_capture)(self.as_raw()) };
+        check(status)
+    }
+
+    /// Says that a capture has ended, or has failed to begin.
+    #[inline]
+    pub fn end_capture(&self) -> Result<()> {
+        let library = sys::library()?;
+        let status = unsafe { (library.gpupool_framework_end_capture)(self.as_raw()) };
+        check(status)
+    }
+
     /// [`Framework::alloc`] for a library that names no streams, such as Numba. Any work may use
     /// the block, and nothing reuses it before all work in the context.
     ///
-    /// So that a host that runs ahead does not fill the device, it waits for that work, rather than
-    /// grow, once more than ten such blocks or a fifth of the device are pending.
+    /// So that a host that runs ahead does not fill the device, it waits rather than grow, for work
+    /// since which more than ten such blocks, or a fifth of the device, have been freed.
     ///
     /// It may block the thread.
     #[inline]

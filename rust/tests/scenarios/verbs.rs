@@ -248,6 +248,7 @@ impl Player {
             }
             ("free", [ptr]) => nothing!(unsafe { framework.free(self.number(ptr)?) }?),
             ("later", [ptr]) => nothing!(unsafe { framework.free_later(self.number(ptr)?) }?),
+            ("cap", [bytes]) => nothing!(framework.set_limit(self.number(bytes)?)?),
             ("capture", []) => nothing!(framework.begin_capture()?),
             ("captured", []) => nothing!(framework.end_capture()?),
             _ => unknown()?,

@@ -1,0 +1,127 @@
+package core
+
+import (
+	"errors"
+	"slices"
+)
+
+// BeginCapture says that a graph capture is about to begin, on any stream of the context. Until
+// [Framework.EndCapture], memory that is freed stays with its stream. Captures may overlap.
+func (f Framework) BeginCapture() error {
+	state, l, err := f.enter()
+	if err != nil {
+		return err
+	}
+	defer l.leave()
+	// This is the last chance for an event, without which the capture could not have what is free now.
+	if _, err := state.everything().Poll(); errors.Is(classify(err), ErrDevice) {
+		return classify(err)
+	}
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	if state.closed.Load() {
+		return frameworks.refuse(f)
+	}
+	state.announced++
+	state.pool.timelines.Announce()
+	return nil
+}
+
+// EndCapture says that a capture has ended, or has failed to begin.
+func (f Framework) EndCapture() error {
+	state, err := frameworks.get(f)
+	if err != nil {
+		return err
+	}
+	state.pool.settleFrameworks() // so that later frees are not taken to lie in the capture
+	if !state.endCapture() {
+		return fail(ErrInvalidArgument, "no capture has begun")
+	}
+	return nil
+}
+
+func (f *framework) endCapture() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.announced == 0 {
+		return false
+	}
+	f.announced--
+	f.pool.timelines.Withdraw()
+	return true
+}
+
+// A graph may have used an older block of its stream that is freed in the capture. The frameworks
+// leave such a block in that stream's cache, where the graph finds it until the cache is emptied or
+// memory runs out. So it is parked for as long. A graph whose own memory is the pool's keeps it for good.
+
+// An openCapture is one in which the framework has named a stream.
+type openCapture struct {
+	*lane
+	allocated bool
+}
+
+type parkedBlock struct {
+	frameworkBlock
+	capture *lane
+}
+
+// noteCapture follows a call that found its stream in a capture.
+func (f *framework) noteCapture(c *lane, allocates bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	i := slices.IndexFunc(f.capturing, func(open openCapture) bool { return open.lane == c })
+	if i < 0 {
+		i, f.capturing = len(f.capturing), append(f.capturing, openCapture{lane: c})
+	}
+	f.capturing[i].allocated = f.capturing[i].allocated || allocates
+}
+
+// settleInCapture is settle while a capture may be open. It forgets one only after the blocks that
+// were dropped before it ended.
+func (f *framework) settleInCapture() {
+	underWay := slices.DeleteFunc(slices.Clone(f.capturing), func(c openCapture) bool { return c.line.CaptureEnded() })
+	f.freeDropped(nil, 0)
+	f.capturing = underWay
+}
+
+// keepForGraphs reports whether it parked a block that is being freed. The caller has the lock.
+func (f *framework) keepForGraphs(b *frameworkBlock) bool {
+	for _, c := range f.capturing {
+		recorded := b.users != nil && slices.Contains(*b.users, c.outside.line)
+		switch {
+		case c.lane == b.origin, c.laneKey != b.origin.laneKey && !recorded:
+		case c.allocated:
+			b.addUser(c.line)
+		default:
+			f.parked = append(f.parked, parkedBlock{*b, c.lane})
+			return true
+		}
+	}
+	return false
+}
+
+// unpark frees the blocks of graphs that are destroyed, and under pressure, of all whose captures
+// are over. It reports whether there were any. The caller has the lock.
+func (f *framework) unpark(pressure bool) bool {
+	before := len(f.parked)
+	f.parked = slices.DeleteFunc(f.parked, func(b parkedBlock) bool {
+		line := b.capture.line
+		goes := line.Cover().Passed() || pressure && line.CaptureEnded()
+		if goes {
+			f.release(b.frameworkBlock)
+		}
+		return goes
+	})
+	return len(f.parked) < before
+}
+
+// unparkFrameworks is unpark under pressure for all of the pool's.
+func (p *pool) unparkFrameworks() (found bool) {
+	for _, f := range p.frameworks.load() {
+		f.mu.Lock()
+		found = f.unpark(true) || found
+		f.mu.Unlock()
+	}
+	return found
+}
