@@ -1,5 +1,6 @@
-// With no arguments, runs every case in a process of its own. `NAME [stock]` runs one, and
-// `time` times an allocation and its free under both allocators.
+// With no arguments, runs every case in a process of its own, and `gpupool` leaves out the runs on
+// stock. `NAME [stock]` runs one, and `time` times an allocation and its free under both
+// allocators.
 #include <dlfcn.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -35,23 +36,33 @@ static int runAlone(const char* name, const char* mode) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-static int runAll() {
-  int passed = 0, failed = 0;
+// Starting CUDA takes most of a run's time, and no case needs more than a few GiB of the device.
+static int runAll(bool with_stock) {
+  std::vector<std::pair<const char*, const char*>> runs;
   for (const auto& [name, each] : cases) {
-    for (const char* mode : {"gpupool", "stock"}) {
-      if (mode == std::string("stock") && !each.on_stock_too) continue;
-      int status = runAlone(name.c_str(), mode);
+    runs.emplace_back(name.c_str(), "gpupool");
+    if (with_stock && each.on_stock_too) runs.emplace_back(name.c_str(), "stock");
+  }
+  std::atomic<size_t> next = 0;
+  std::atomic<int> passed = 0, failed = 0;
+  auto work = [&] {
+    for (size_t i; (i = next++) < runs.size();) {
+      auto [name, mode] = runs[i];
+      int status = runAlone(name, mode);
       if (status == kSkipped) {
-        printf("skipped: %s on %s\n", name.c_str(), mode);
+        printf("skipped: %s on %s\n", name, mode);
       } else if (status) {
-        printf("FAILED with status %d: %s on %s\n", status, name.c_str(), mode);
+        printf("FAILED with status %d: %s on %s\n", status, name, mode);
         failed++;
       } else {
         passed++;
       }
     }
-  }
-  printf("%d passed, %d failed\n", passed, failed);
+  };
+  std::vector<std::thread> workers(std::clamp(std::thread::hardware_concurrency(), 2u, 8u));
+  for (std::thread& worker : workers) worker = std::thread(work);
+  for (std::thread& worker : workers) worker.join();
+  printf("%d passed, %d failed\n", passed.load(), failed.load());
   return failed > 0;
 }
 
@@ -76,8 +87,9 @@ static void timePairs() {
 int main(int count, char** arguments) {
   // A stalled stream holds up those on its hardware queue.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", true);
-  if (count == 1) return runAll();
+  if (count == 1) return runAll(true);
   std::string name = arguments[1];
+  if (name == "gpupool") return runAll(false);
   if (name == "time" && count == 2) return runAlone("time", "stock") | runAlone("time", "gpupool");
   on_stock = count > 2 && arguments[2] == std::string("stock");
   alarm(30);
