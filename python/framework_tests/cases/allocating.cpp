@@ -1,6 +1,4 @@
 #include <c10/util/ThreadLocalDebugInfo.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "harness.hpp"
 
@@ -106,15 +104,128 @@ PARITY_CASE(the_profiler_hears_of_blocks) {
 CASE(a_forked_child_drops_what_it_inherits) {
   start();
   DataPtr inherited = take(kMiB);
-  pid_t child = fork();
-  if (child == 0) {
-    alarm(10);
-    inherited.clear();
-    _Exit(0);
-  }
-  int status;
-  EXPECT(waitpid(child, &status, 0) == child && status == 0);
+  EXPECT(succeedsInAChild([&] { inherited.clear(); }));
   EXPECT_EQ(poolStats().live_bytes, kMiB);
+}
+
+CASE(a_forked_child_reads_and_resets_the_figures) {
+  start();
+  DataPtr inherited = take(kMiB);
+  take(8 * kMiB);
+  EXPECT(succeedsInAChild([] {
+    EXPECT_EQ(cache::getDeviceStats(0).allocated_bytes[0].peak, 9 * kMiB);
+    cache::resetPeakStats(0);
+    cache::emptyCache();
+    EXPECT_EQ(cache::getDeviceStats(0).allocated_bytes[0].peak, kMiB);
+  }));
+}
+
+// Holds another thread inside an allocation from a MemPool, at one of the calls to its filter.
+// The adapter makes the first under its own lock, and the native allocator the second under its.
+class HeldAllocation {
+ public:
+  HeldAllocation(c10::DeviceIndex device, int call) {
+    thread_ = std::thread([this, device, call] {
+      c10::cuda::CUDAGuard guard(device);
+      MempoolId_t id = newPoolId();
+      int calls_left = -1;
+      cache::beginAllocateToPool(device, id, [&](cudaStream_t) {
+        if (--calls_left == 0) held_.set_value(), released_.get_future().wait();
+        return true;
+      });
+      calls_left = call;
+      take(1);
+      cache::endAllocateToPool(device, id);
+    });
+    held_.get_future().wait();
+  }
+
+  ~HeldAllocation() {
+    released_.set_value();
+    thread_.join();
+  }
+
+ private:
+  std::promise<void> held_, released_;
+  std::thread thread_;
+};
+
+CASE(a_forked_child_drops_a_mem_pool_while_another_thread_was_allocating) {
+  start();
+  std::optional<MemPool> pool(std::in_place);
+  MempoolId_t id = pool->id;
+  HeldAllocation held(0, 1);
+  EXPECT(succeedsInAChild([&] {
+    pool.reset();
+    cache::emptyCache(id);
+  }));
+}
+
+CASE(a_mem_pool_does_not_wait_for_another_devices_allocator) {
+  start();
+  if (c10::cuda::device_count() < 2) exit(kSkipped);
+  MemPool pool;
+  HeldAllocation held(1, 2);
+  DataPtr data = pool.take(kMiB);
+  EXPECT_EQ(allocatedBytes(), kMiB);
+  data.clear();
+  EXPECT_EQ(allocatedBytes(), 0);
+}
+
+PARITY_CASE(a_private_block_is_freed_on_its_own_devices_books) {
+  start();
+  if (c10::cuda::device_count() < 2) exit(kSkipped);
+  DataPtr data;
+  {
+    c10::cuda::CUDAGuard guard(1);
+    MempoolId_t id = newPoolId();
+    cache::beginAllocateToPool(1, id, [](cudaStream_t) { return true; });
+    data = take(kMiB);
+    cache::endAllocateToPool(1, id);
+  }
+  MemPool().take(1);
+  EXPECT_EQ(cache::getDeviceStats(1).allocated_bytes[0].current, kMiB);
+  data.clear();
+  EXPECT_EQ(cache::getDeviceStats(1).allocated_bytes[0].current, 0);
+}
+
+PARITY_CASE(the_reserved_peak_is_of_what_was_held_at_one_time) {
+  start();
+  auto peak = [] { return cache::getDeviceStats(0).reserved_bytes[0].peak; };
+  take(256 * kMiB);
+  cache::emptyCache();
+  MemPool pool;
+  DataPtr held = pool.take(192 * kMiB);
+  EXPECT_EQ(peak(), 256 * kMiB);
+  take(128 * kMiB);
+  cache::emptyCache();
+  EXPECT_EQ(peak(), 320 * kMiB);
+  cache::resetPeakStats(0);
+  EXPECT_EQ(peak(), 192 * kMiB);
+}
+
+CASE(a_device_fault_is_an_accelerator_error) {
+  start();
+  CUDAStream other = newStream();
+  take(64 * kMiB);
+  // Only the fake GPU accepts this fill, and then faults.
+  if (cudaMemsetAsync(nullptr, 0, 512, nullptr) == cudaErrorInvalidValue) _Exit(kSkipped);
+  EXPECT(cudaStreamSynchronize(nullptr) == cudaErrorIllegalAddress);
+  cudaGetLastError();
+  EXPECT_WORDS(errorOf<c10::AcceleratorError>([&] { takeOn(other, 64 * kMiB); }),
+               "illegal memory access");
+}
+
+CASE(a_mem_pool_can_be_destroyed_after_a_reset) {
+  start();
+  limitTo(256 * kMiB);
+  std::optional<MemPool> pool(std::in_place);
+  MempoolId_t id = pool->id;
+  pool->take(kMiB);
+  EXPECT(!gpupool_close_default_pool("cuda:0"));
+  pool.reset();
+  cache::emptyCache(id);
+  EXPECT_EQ(reservedBytes(), 0);
 }
 
 CASE(after_a_reset_frees_are_silent_and_allocations_name_it) {
@@ -157,6 +268,47 @@ PARITY_CASE(running_out_gives_the_figures_and_is_recovered_from) {
   held.clear();
   EXPECT(take(240 * kMiB).get());
   EXPECT_WORDS(errorOf<c10::OutOfMemoryError>([] { take(size_t{1} << 62); }), "CUDA out of memory");
+}
+
+PARITY_CASE(a_fraction_below_what_is_live_holds_once_that_is_freed) {
+  start();
+  DataPtr held = take(300 * kMiB);
+  limitTo(100 * kMiB);
+  held.clear();
+  cache::emptyCache();
+  EXPECT_WORDS(errorOf<c10::OutOfMemoryError>([] { take(250 * kMiB); }), "100.00 MiB allowed");
+}
+
+PARITY_CASE(a_fraction_neither_waits_for_cached_memory_nor_takes_it_away) {
+  start();
+  Stall stall(c10::cuda::getDefaultCUDAStream());
+  uintptr_t cached = addressOf(take(300 * kMiB));
+  limitTo(100 * kMiB);
+  EXPECT_EQ(addressOf(take(250 * kMiB)), cached);
+}
+
+PARITY_CASE(a_fraction_of_zero_allows_nothing) {
+  start();
+  limitTo(0);
+  EXPECT_WORDS(errorOf<c10::OutOfMemoryError>([] { take(1); }), "CUDA out of memory");
+}
+
+CASE(the_fraction_and_the_pools_own_limit_do_not_lift_each_other) {
+  start();
+  auto refusal = [] { return errorOf<c10::OutOfMemoryError>([] { take(200 * kMiB); }); };
+  limitTo(128 * kMiB);
+  EXPECT(!gpupool_pool_set_limit(defaultPool(), 0));
+  EXPECT_WORDS(refusal(), "limit 128");
+  EXPECT(!gpupool_pool_set_limit(defaultPool(), 64 * kMiB));
+  cache::setMemoryFraction(1, 0);
+  EXPECT_WORDS(refusal(), "limit 64");
+}
+
+CASE(an_open_mem_pool_does_not_keep_a_dead_ones_memory_from_the_pool) {
+  start();
+  limitTo(512 * kMiB);
+  MemPool().take(400 * kMiB);
+  MemPool().use([] { onAnotherThread([] { EXPECT(take(400 * kMiB).get()); }); });
 }
 
 CASE(the_pool_and_private_pools_make_room_for_each_other) {

@@ -60,13 +60,12 @@ class Graph {
 
 // Frees memory on one stream and asks for it on another, which tempts the pool to record an event.
 static void churnOnAnotherThread(CUDAStream first, CUDAStream second) {
-  std::thread([&] {
-    C10_CUDA_CHECK(cudaSetDevice(0));
+  onAnotherThread([&] {
     cudaStreamCaptureMode relaxed = cudaStreamCaptureModeRelaxed;  // stock needs it for cudaMalloc
     C10_CUDA_CHECK(cudaThreadExchangeStreamCaptureMode(&relaxed));
     takeOn(first, 32 * kMiB);
     takeOn(second, 64 * kMiB);
-  }).join();
+  });
 }
 
 PARITY_CASE(a_graph_keeps_its_memory_and_shares_its_pool) {
@@ -187,6 +186,71 @@ CASE(a_failed_capture_loses_no_block_and_does_not_strand_memory) {
   }
 }
 
+CASE(a_failed_capture_that_allocated_strands_no_other_threads_memory) {
+  start();
+  for (CUDAStream stream : {newStream(), newExternalStream()}) {
+    Graph graph(stream);
+    onAnotherThread([&] {
+      cudaStreamCaptureMode relaxed = cudaStreamCaptureModeRelaxed;
+      C10_CUDA_CHECK(cudaThreadExchangeStreamCaptureMode(&relaxed));
+      takeOn(stream, kMiB);
+    });
+    churnOnAnotherThread(newStream(), newStream());
+    graph.invalidate();
+    EXPECT(!graph.end());
+    onAnotherThread([] { EXPECT(memoryPassesBetweenStreams()); });
+    cache::emptyCache();
+  }
+}
+
+CASE(a_capture_survives_once_its_announcement_is_withdrawn) {
+  start();
+  CUDAStream first = newStream(), second = newStream();
+  for (CUDAStream stream : {newStream(), newExternalStream()}) {
+    Graph graph(stream);
+    takeOn(stream, kMiB);
+    churnOnAnotherThread(first, second);
+    EXPECT(graph.end());
+    cache::emptyCache();
+  }
+}
+
+CASE(a_thread_that_exits_ends_the_capture_that_it_failed_to_begin) {
+  start();
+  onAnotherThread([] {
+    CUDAStreamGuard guard(newStream());
+    cache::beginAllocateToPool(0, newPoolId(), [](cudaStream_t) { return false; });
+  });
+  EXPECT(memoryPassesBetweenStreams());
+}
+
+CASE(a_tensor_that_is_dropped_after_a_capture_is_not_kept_for_it) {
+  start();
+  CUDAStream stream = newStream();
+  DataPtr older = takeOn(stream, 8 * kMiB);
+  uintptr_t freed = addressOf(older);
+  Graph graph(stream);
+  DataPtr out = takeOn(stream, 512);
+  EXPECT(graph.end());
+  older.clear();
+  EXPECT_EQ(addressOf(takeOn(stream, 8 * kMiB)), freed);
+}
+
+CASE(running_out_in_a_capture_frees_a_dead_mem_pool_only_once_that_is_over) {
+  start();
+  limitTo(512 * kMiB);
+  MemPool().take(400 * kMiB);
+  CUDAStream stream = newStream(), other = newStream();
+  auto request = [&] { return errorOf<c10::OutOfMemoryError>([&] { takeOn(other, 400 * kMiB); }); };
+  Graph graph(stream);
+  EXPECT_WORDS(request(), "MemPools hold another");
+  EXPECT(graph.end());
+  Graph failed(stream);
+  failed.invalidate();
+  EXPECT(!failed.end());
+  EXPECT_WORDS(request(), "no error");
+}
+
 CASE(emptying_the_cache_ends_a_failed_capture) {
   start();
   CUDAStream stream = newStream(), other = newStream();
@@ -215,10 +279,7 @@ CASE(an_open_mem_pool_is_not_a_capture) {
   start();
   MemPool pool;
   pool.use([] {
-    std::thread([] {
-      C10_CUDA_CHECK(cudaSetDevice(0));
-      EXPECT(memoryPassesBetweenStreams());
-    }).join();
+    onAnotherThread([] { EXPECT(memoryPassesBetweenStreams()); });
     DataPtr diverted = take(kMiB);
     EXPECT_EQ(poolStats().live_bytes, 0);
     EXPECT_EQ(allocatedBytes(), kMiB);

@@ -5,9 +5,12 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <gpupool.h>
 #include <semaphore.h>
+#include <sys/wait.h>
 #include <torch/headeronly/version.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <future>
 #include <map>
 #include <thread>
 
@@ -85,6 +88,26 @@ std::string errorOf(Call call) {
   return "no error";
 }
 
+template <typename Body>
+bool succeedsInAChild(Body body) {
+  pid_t child = fork();
+  if (child == 0) {
+    alarm(10);
+    body();
+    _Exit(0);
+  }
+  int status;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
+
+template <typename Body>
+void onAnotherThread(Body body) {
+  std::thread([&] {
+    C10_CUDA_CHECK(cudaSetDevice(0));
+    body();
+  }).join();
+}
+
 // Memory
 
 inline DataPtr take(size_t bytes) { return c10::GetAllocator(c10::kCUDA)->allocate(bytes); }
@@ -116,10 +139,15 @@ inline int valueOf(const DataPtr& data) {
   return value;
 }
 
-inline gpupool_stats poolStats() {
+inline gpupool_pool defaultPool() {
   gpupool_pool pool;
+  EXPECT(!gpupool_default_pool("cuda:0", &pool));
+  return pool;
+}
+
+inline gpupool_stats poolStats() {
   gpupool_stats stats{sizeof stats};
-  EXPECT(!gpupool_default_pool("cuda:0", &pool) && !gpupool_pool_get_stats(pool, &stats));
+  EXPECT(!gpupool_pool_get_stats(defaultPool(), &stats));
   return stats;
 }
 

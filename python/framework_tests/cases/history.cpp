@@ -348,6 +348,75 @@ CASE(snapshots_stay_whole_while_threads_allocate_and_recording_restarts) {
   EXPECT_EQ(allocatedBytes(), 0);
 }
 
+CASE(a_forked_child_takes_a_snapshot_whatever_other_threads_were_doing) {
+  start();
+  record({.max_entries = 100});
+  DataPtr inherited = take(kMiB);
+  std::atomic<bool> done = false;
+  std::atomic<int> rounds = 0;
+  std::thread churn([&] {
+    for (; !done; rounds++) take(1);
+  });
+  for (int i = 0; i < 50; i++) {
+    for (int until = rounds + 20; rounds < until;) std::this_thread::yield();
+    EXPECT(succeedsInAChild(
+        [&] { EXPECT(liveBlocks(cache::snapshot()).count(addressOf(inherited))); }));
+  }
+  done = true;
+  churn.join();
+}
+
+PARITY_CASE(a_segment_has_the_stack_that_brought_it_in) {
+  start();
+  record();
+  Stack::line = 1;
+  uintptr_t first = addressOf(take(32 * kMiB));
+  Stack::line = 2;
+  DataPtr second = take(32 * kMiB);
+  auto segment = cache::snapshot().segments.at(0);
+  EXPECT(segment.address == first && addressOf(second) == first);
+  EXPECT_EQ(lineOf(segment.context_when_allocated), 1);
+}
+
+// Each round makes pages come and go. The thread's own clock leaves out other processes' work.
+CASE(recording_costs_no_more_with_many_live_blocks) {
+  start();
+  std::vector<DataPtr> live(100000);
+  for (DataPtr& each : live) each = take(1);
+  auto bestRoundNs = [] {
+    auto now = [] {
+      timespec time;
+      clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+      return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+    };
+    int64_t best = INT64_MAX;
+    for (int i = 0; i < 20; i++) {
+      int64_t began = now();
+      take(32 * kMiB);
+      cache::emptyCache();
+      best = std::min(best, now() - began);
+    }
+    return best;
+  };
+  int64_t unrecorded_ns = bestRoundNs();
+  record();
+  EXPECT(bestRoundNs() < 3 * unrecorded_ns + 1'000'000);
+}
+
+CASE(a_tracker_that_throws_at_a_free_loses_neither_the_process_nor_the_block) {
+  start();
+  DataPtr data = take(kMiB);
+  cache::attachAllocatorTraceTracker([](const TraceEntry&) { throw std::runtime_error("broken"); });
+  struct Warnings : c10::WarningHandler {
+    void process(const c10::Warning& warning) override { heard += warning.msg(); }
+    std::string heard;
+  } warnings;
+  c10::WarningUtils::WarningHandlerGuard guard(&warnings);
+  data.clear();
+  EXPECT_WORDS(warnings.heard, "broken");
+  EXPECT_EQ(poolStats().live_bytes, 0);
+}
+
 CASE(a_stack_that_cannot_be_gathered_loses_no_block) {
   start();
   record({.gather = []() -> std::shared_ptr<c10::GatheredContext> { throw std::bad_alloc(); }});

@@ -1,6 +1,4 @@
 // The hooks that came after PyTorch 2.10, apart from those of graphs and the history.
-#include <future>
-
 #include "harness.hpp"
 
 #if SINCE_TORCH_2(16)

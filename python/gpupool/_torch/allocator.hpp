@@ -8,6 +8,7 @@
 #pragma once
 
 #include <c10/core/impl/GPUTrace.h>
+#include <c10/util/ScopeExit.h>
 
 #include "recording.hpp"
 
@@ -44,14 +45,14 @@ class Allocator : public Recording {
   void raw_delete(void* ptr) override {
     if (!ptr || forked || freeBlock(ptr)) return;
     native_.raw_delete(ptr);
-    nativeChanged();
+    nativeFreed();
   }
 
   // Unlike raw_delete, this holds for cached memory even once caching has been switched off.
   [[gnu::flatten]] void destroy(void* ptr) {
     if (!ptr || forked || freeBlock(ptr)) return;
     native_deleter_(ptr);
-    nativeChanged();
+    nativeFreed();
   }
 
   void recordStream(const c10::DataPtr& data, CUDAStream stream) override {
@@ -68,9 +69,9 @@ class Allocator : public Recording {
   }
 
   void emptyCache(MempoolId_t id) override {
-    eachDevice([](Device& device) { device.diversions.endFailedCaptures(); });
-    native_.emptyCache(id);
-    nativeChanged();
+    if (forked) return;
+    eachDevice([](Device& device) { device.diversions.showOwnCaptures(); });
+    emptyNativeCache(id);
     if (id == MempoolId_t{0, 0}) eachDevice([&](Device& device) { trim(device); });
   }
 
@@ -78,7 +79,7 @@ class Allocator : public Recording {
                                          std::shared_ptr<AllocatorState> state) override {
     CheckpointDelta delta = native_.setCheckpointPoolState(index, std::move(state));
     for (c10::DataPtr& data : delta.dataptrs_allocd) adopt(data);
-    nativeChanged();
+    nativeChanged(device(index));
     return delta;
   }
 
@@ -160,30 +161,29 @@ class Allocator : public Recording {
     bool with_history = history_.isActive();
     Block block = C10_UNLIKELY(with_history) ? found->second : remove(found);
     lock.unlock();
-    if (C10_UNLIKELY(with_history)) removeWithHistory(ptr, block);
 
+    // A tracker that throws must not lose the block. The call fails only after a reset, which has
+    // freed everything.
     Device& owner = *opened(block.device);
+    auto frees =
+        c10::make_scope_exit([&] { library->framework_free_later(owner.framework, address(ptr)); });
+    if (C10_UNLIKELY(with_history)) removeWithHistory(ptr, block);
     if (isWatched()) tellWatchers(owner, ptr, -static_cast<int64_t>(rounded(block.bytes)));
-    gpupool_status status = library->framework_free_later(owner.framework, address(ptr));
-    if (status != GPUPOOL_ERR_INVALID_HANDLE) check(status);  // a reset has freed everything
     return true;
   }
 
   // Returns null if no private pool takes the request.
   [[gnu::noinline]] void* allocateIfPrivate(Device& owner, Stream stream, size_t bytes) {
-    owner.diversions.endFailedCaptures();
-    if (!owner.diversions.select(stream.raw)) return nullptr;
-    // This shows the pool the capture, so that it keeps what the graph may have used.
-    gpupool_ptr nothing;
-    library->framework_alloc(owner.framework, 0, address(stream.raw), stream.lasting, &nothing);
+    owner.diversions.showOwnCaptures();
+    if (!owner.diversions.select(stream)) return nullptr;
     for (bool trimmed = false;; trimmed = true) {
       try {
         owner.limitNative();
         void* ptr = native_.raw_alloc_with_stream(bytes, stream.raw);
-        nativeChanged();
+        nativeChanged(owner);
         return ptr;
       } catch (const c10::OutOfMemoryError&) {
-        nativeChanged();
+        nativeChanged(owner);
       }
       if (trimmed) runOut(owner, stream, bytes, "A CUDA graph's pool or a MemPool could not grow");
       trim(owner);
@@ -191,6 +191,7 @@ class Allocator : public Recording {
   }
 
   void trim(Device& device) {
+    device.measureReservedBytes();  // for the peak
     check(library->pool_trim(device.pool));
     int64_t reserved_bytes = device.measureReservedBytes();
     History::Writer(history_).followSegments(device.index, reserved_bytes);

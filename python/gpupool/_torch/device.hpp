@@ -20,17 +20,12 @@ class Device {
     if (double fraction = native.getMemoryFraction(index); fraction < 1) setFraction(fraction);
   }
 
-  gpupool_stats stats() const {
-    gpupool_stats stats{sizeof stats};
-    check(library->pool_get_stats(pool, &stats));
-    return stats;
-  }
-
   // Asks the pool what it holds. Where it cannot answer, as after a reset, the last answer serves.
   int64_t measureReservedBytes() {
     gpupool_stats stats{sizeof stats};
-    if (library->pool_get_stats(pool, &stats) == GPUPOOL_OK) pool_reserved_ = stats.reserved_bytes;
-    return pool_reserved_;
+    if (library->pool_get_stats(pool, &stats) != GPUPOOL_OK) return pool_reserved_;
+    ledger.followPool(stats, native_reserved_);
+    return pool_reserved_ = stats.reserved_bytes;
   }
 
   int64_t reservedBytes() const { return pool_reserved_; }  // as last measured
@@ -44,7 +39,8 @@ class Device {
   // Programs parse the native allocator's message, so this one starts with its figures and words.
   std::string explainShortage(size_t bytes, const char* why) {
     using c10::CachingAllocator::format_size;
-    gpupool_stats held = stats();
+    gpupool_stats held{sizeof held};
+    check(library->pool_get_stats(pool, &held));
     int64_t native_live = native_.getDeviceStats(index).allocated_bytes.front().current;
     int64_t idle = held.reserved_bytes - held.live_bytes + native_reserved_ - native_live;
     return c10::str("CUDA out of memory. Tried to allocate ", format_size(bytes), ". GPU ",
@@ -67,8 +63,7 @@ class Device {
   void setFraction(double fraction) {
     TORCH_CHECK(0 <= fraction && fraction <= 1, "The memory fraction must be from 0 to 1, not ",
                 fraction);
-    std::lock_guard lock(cap_mutex_);
-    if (fraction_ == 1) own_limit_ = info().limit;
+    std::lock_guard lock(mutex_);
     fraction_ = fraction;
     native_.setMemoryFraction(fraction, index);
     limitPool();
@@ -77,19 +72,20 @@ class Device {
   // Under a memory fraction, each allocator may have what the other leaves.
   void limitNative() {
     if (fraction_ == 1) return;
-    double left = fraction_ - static_cast<double>(stats().reserved_bytes) / total_bytes_;
+    double left = fraction_ - static_cast<double>(measureReservedBytes()) / total_bytes_;
     native_.setMemoryFraction(std::max(left, 0.0), index);
   }
 
+  // This follows frees and precedes the return of a new block, so it must not throw.
   void nativeChanged() {
-    {
-      std::lock_guard lock(follow_mutex_);
-      DeviceStats native = native_.getDeviceStats(index);
-      ledger.follow(native);
-      int64_t reserved = native.reserved_bytes.front().current;
-      if (native_reserved_.exchange(reserved) == reserved || fraction_ == 1) return;
-    }
-    std::lock_guard lock(cap_mutex_);
+    std::lock_guard lock(mutex_);
+    DeviceStats native = native_.getDeviceStats(index);
+    ledger.follow(native);
+    int64_t reserved = native.reserved_bytes.front().current;
+    if (reserved == native_reserved_) return;
+    measureReservedBytes();  // the sum may have peaked on either side of the change
+    native_reserved_ = reserved;
+    measureReservedBytes();
     limitPool();
   }
 
@@ -115,28 +111,17 @@ class Device {
     return framework;
   }
 
+  // The call fails only once the pool has closed.
   void limitPool() {
-    constexpr int64_t kSmallestLimit = 2 << 20;
-    int64_t limit = own_limit_;
-    if (fraction_ < 1) {
-      auto cap = static_cast<int64_t>(fraction_ * total_bytes_);
-      int64_t left = std::max(cap - native_reserved_, kSmallestLimit);
-      limit = limit ? std::min(limit, left) : left;
-    }
-    gpupool_status status = library->pool_set_limit(pool, limit);
-    // PyTorch accepts a cap below what is live, and then takes no more.
-    if (status == GPUPOOL_ERR_OUT_OF_MEMORY) {
-      status = library->pool_set_limit(pool, stats().reserved_bytes);
-    }
-    check(status);
+    int64_t left = static_cast<int64_t>(fraction_ * total_bytes_) - native_reserved_;
+    library->framework_set_limit(framework, fraction_ < 1 ? std::max<int64_t>(left, 1) : 0);
   }
 
   CUDAAllocator& native_;
   const size_t total_bytes_;
   std::atomic<int64_t> pool_reserved_ = 0, native_reserved_ = 0;
   std::atomic<double> fraction_ = 1;
-  int64_t own_limit_ = 0;  // the pool's, before any fraction
-  std::mutex follow_mutex_, cap_mutex_;
+  std::mutex mutex_;
 };
 
 }  // namespace gpupool

@@ -6,8 +6,6 @@
 
 namespace gpupool {
 
-inline bool forked;
-
 class Devices : public Forwarding {
  public:
   using Forwarding::Forwarding;
@@ -31,7 +29,9 @@ class Devices : public Forwarding {
   DeviceStats getDeviceStats(DeviceIndex index) override {
     DeviceStats native = native_.getDeviceStats(index);
     Device* known = opened(index);
-    return known ? known->ledger.read(native, known->stats()) : native;
+    if (!known) return native;
+    known->measureReservedBytes();
+    return known->ledger.read(native);
   }
 
   void resetAccumulatedStats(DeviceIndex index) override {
@@ -42,14 +42,14 @@ class Devices : public Forwarding {
   void resetPeakStats(DeviceIndex index) override {
     native_.resetPeakStats(index);
     if (Device* known = opened(index)) {
+      library->pool_reset_peaks(known->pool);  // fails only after a reset or a fork
       known->ledger.resetPeaks();
-      check(library->pool_reset_peaks(known->pool));
     }
   }
 
   void beginAllocateToPool(DeviceIndex index, MempoolId_t id, Filter filter) override {
     Diversions& diversions = device(index).diversions;
-    diversions.endFailedCaptures();
+    diversions.showOwnCaptures();
     native_.beginAllocateToPool(index, id, filter);
     try {
       diversions.begin(id, std::move(filter));
@@ -61,14 +61,16 @@ class Devices : public Forwarding {
   }
 
   void endAllocateToPool(DeviceIndex index, MempoolId_t id) override {
+    if (forked) return;
     device(index).diversions.end(id);
     native_.endAllocateToPool(index, id);
   }
 
   void releasePool(DeviceIndex index, MempoolId_t id) override {
-    if (Device* known = opened(index); known && known->diversions.any() && !forked) {
+    if (forked) return;
+    if (Device* known = opened(index); known && known->diversions.any()) {
       if (native_.getPoolUseCount(index, id) == 1) known->diversions.endCapturesInto(id);
-      known->diversions.endFailedCaptures();
+      known->diversions.showOwnCaptures();
     }
     native_.releasePool(index, id);
   }
@@ -103,8 +105,11 @@ class Devices : public Forwarding {
   }
 
   // Follows every call that may have changed the native allocator.
-  virtual void nativeChanged() {
-    eachDevice([](Device& device) { device.nativeChanged(); });
+  virtual void nativeChanged(Device& device) = 0;
+
+  void emptyNativeCache(MempoolId_t id) {
+    native_.emptyCache(id);
+    eachDevice([&](Device& device) { nativeChanged(device); });
   }
 
   // The caller of these two holds books.
@@ -134,17 +139,16 @@ class Devices : public Forwarding {
   // Called when a pool is short, whichever library is asking it.
   static void relieve(void* allocator, int64_t) {
     auto& self = *static_cast<Devices*>(allocator);
-    bool diverting = false, holding = false;
+    bool capturing = false, holding = false;
     self.eachDevice([&](Device& device) {
-      diverting |= device.diversions.any();
+      capturing |= device.diversions.mayBeCapturing();
       holding |= device.nativeReservedBytes() > 0;
     });
-    if (diverting || !holding) return;  // cudaFree would break a capture
+    if (capturing || !holding) return;  // cudaFree would break a capture
     try {
-      self.native_.emptyCache();
-      self.nativeChanged();
-    } catch (const c10::Error& error) {
-      TORCH_WARN("gpupool could not free PyTorch's idle memory: ", error.what_without_backtrace());
+      self.emptyNativeCache({0, 0});
+    } catch (const std::exception& error) {
+      TORCH_WARN("gpupool could not free PyTorch's idle memory: ", error.what());
     }
   }
 

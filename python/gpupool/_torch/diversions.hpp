@@ -4,10 +4,15 @@
 // one that diverts allocations. A graph's filter accepts only streams that are in its capture, so
 // at that moment it rejects the current stream. The filters of MemPools and of Inductor's warm-up
 // accept it.
+//
+// Once the pool has been shown a stream in the capture, it finds the end by itself. So each
+// announcement is withdrawn as soon as that can be done: a capture that fails may call no more
+// hooks.
 #pragma once
 
 #include <algorithm>
 #include <list>
+#include <set>
 #include <thread>
 
 #include "blocks.hpp"
@@ -26,73 +31,89 @@ class Diversions {
 
   void begin(MempoolId_t id, Filter filter) {
     Stream current = currentStream();
-    bool captures = !filter(current.raw);
+    bool foretells = !filter(current.raw);
     std::lock_guard lock(mutex_);
-    // Around a conditional node, a graph changes its filter in the middle of its capture.
-    for (Diversion& old : all_) {
-      if (old.id == id && !old.filter && old.isThisThreads()) return old.filter.swap(filter);
+    if (foretells) {
+      check(library->framework_begin_capture(framework_));
+      thread_local AtThreadExit at_exit;
+      at_exit.devices.insert(this);
     }
-    if (captures) check(library->framework_begin_capture(framework_));
-    all_.push_back({id, std::move(filter), captures, current});
+    // After a conditional node, a graph takes its filter back in the middle of its capture.
+    all_.push_back({id, std::move(filter), current, foretells || isCapturing(current), foretells});
     any_ = true;
   }
 
   void end(MempoolId_t id) {
     std::lock_guard lock(mutex_);
-    auto ended = std::find_if(all_.begin(), all_.end(),
-                              [&](const Diversion& each) { return each.id == id && each.filter; });
+    auto ended = std::find_if(all_.begin(), all_.end(), [&](auto& each) { return each.id == id; });
     if (ended == all_.end()) return;
-    ended->filter = nullptr;
-    if (ended->announced && !isCapturing(canAsk(*ended) ? ended->stream : currentStream())) {
-      withdraw(*ended);
-    }
-    dropFinished();
+    // The capture goes on if this is a conditional node. If it is over, any call tells the pool
+    // that later frees lie outside it.
+    if (ended->captures) show(ended->announced ? currentStream() : Stream{nullptr, true});
+    withdraw(*ended);
+    all_.erase(ended);
+    any_ = !all_.empty();
   }
 
   // Nothing can be capturing into a private pool that has no user left.
   void endCapturesInto(MempoolId_t id) {
     std::lock_guard lock(mutex_);
     for (Diversion& each : all_) {
-      if (each.id == id && each.announced) withdraw(each);
+      if (each.id == id) withdraw(each), each.captures = false;
     }
-    dropFinished();
   }
 
-  // Before PyTorch 2.13, a capture that fails never ends its diversion, and the program may go on.
-  // Only the thread that announced a capture can tell one that is over from one about to begin.
-  void endFailedCaptures() {
+  // By the time that a thread calls again, the captures that it announced have begun or failed.
+  // An external stream may have been destroyed since, unless it is current.
+  void showOwnCaptures(bool exiting = false) {
     std::lock_guard lock(mutex_);
     for (Diversion& each : all_) {
-      if (each.announced && each.isThisThreads() && canAsk(each) && !isCapturing(each.stream)) {
-        withdraw(each);
-      }
+      if (!each.announced || each.thread != std::this_thread::get_id()) continue;
+      bool exists = each.stream.lasting || (!exiting && each.stream.raw == currentStream().raw);
+      if (exists && show(each.stream)) withdraw(each);
     }
-    dropFinished();
   }
 
-  bool select(cudaStream_t stream) {
+  // Reports whether a private pool takes the stream's allocations.
+  bool select(Stream stream) {
     std::lock_guard lock(mutex_);
-    return std::any_of(all_.begin(), all_.end(),
-                       [&](const Diversion& each) { return each.filter && each.filter(stream); });
+    bool selected = false;
+    for (Diversion& each : all_) {
+      if (!each.filter(stream.raw)) continue;
+      selected = true;
+      // The pool must see every stream of a capture, to keep what the graph may have used there.
+      if (show(stream)) withdraw(each);
+    }
+    return selected;
+  }
+
+  bool mayBeCapturing() {
+    std::lock_guard lock(mutex_);
+    return std::any_of(all_.begin(), all_.end(), [](const Diversion& each) {
+      return each.captures && (each.announced || !each.stream.lasting || isCapturing(each.stream));
+    });
   }
 
  private:
   struct Diversion {
     MempoolId_t id;
-    Filter filter;   // empty once it has ended
-    bool announced;  // whether the pool believes that its capture is under way
+    Filter filter;
     Stream stream;
+    bool captures;
+    bool announced;
     std::thread::id thread = std::this_thread::get_id();
+  };
 
-    bool isThisThreads() const { return thread == std::this_thread::get_id(); }
+  struct AtThreadExit {
+    std::set<Diversions*> devices;
+
+    ~AtThreadExit() {
+      if (forked) return;
+      for (Diversions* each : devices) each->showOwnCaptures(true);
+    }
   };
 
   Stream currentStream() const { return Stream::of(c10::cuda::getCurrentCUDAStream(device_)); }
-
-  // An external stream may have been destroyed, unless it is current.
-  bool canAsk(const Diversion& diversion) const {
-    return diversion.stream.lasting || diversion.stream.raw == currentStream().raw;
-  }
 
   static bool isCapturing(Stream stream) {
     cudaStreamCaptureStatus status;
@@ -102,14 +123,14 @@ class Diversions {
     return cudaGetLastError() == cudaErrorStreamCaptureImplicit;
   }
 
-  void withdraw(Diversion& diversion) {
-    diversion.announced = false;
-    library->framework_end_capture(framework_);  // fails only once the pool has closed
+  bool show(Stream stream) {
+    gpupool_ptr none;
+    return !library->framework_alloc(framework_, 0, address(stream.raw), stream.lasting, &none);
   }
 
-  void dropFinished() {
-    all_.remove_if([](const Diversion& each) { return !each.filter && !each.announced; });
-    any_ = !all_.empty();
+  // The call fails only once the pool has closed.
+  void withdraw(Diversion& diversion) {
+    if (std::exchange(diversion.announced, false)) library->framework_end_capture(framework_);
   }
 
   std::atomic<bool> any_ = false;

@@ -80,10 +80,14 @@ class History {
                         size_t bytes = 0, const Context& context = nullptr) {
       if (!isRecording()) return;
       history_.logs_.at(device).segments.follow(
-          device, reserved_bytes, address(ptr), bytes,
+          reserved_bytes, address(ptr), bytes, context,
           [&](Action action, uintptr_t at, size_t size) {
             history_.keep(entry(action, at, {size, nullptr, device, context}));
           });
+    }
+
+    void leaveSegments(const void* ptr, const Block& block) {
+      if (isRecording()) history_.logs_.at(block.device).segments.leave(address(ptr), block.bytes);
     }
 
     TraceEntry entry(Action action, uintptr_t at, const Block& block) const {
@@ -135,6 +139,9 @@ class History {
   } catch (const std::exception&) {
     return nullptr;
   }
+
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
 
   void init(int device_count) {
     std::lock_guard lock(mutex_);

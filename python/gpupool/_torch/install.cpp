@@ -27,8 +27,8 @@ void readSettingsThatNameTheBackend() {
 void deleter(void* ptr) {
   try {
     installed->destroy(ptr);
-  } catch (const c10::Error& error) {
-    TORCH_WARN_ONCE("A tensor's memory could not be freed: ", error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    TORCH_WARN_ONCE("Freeing a tensor's memory met an error: ", error.what());
   }
 }
 
@@ -60,7 +60,10 @@ extern "C" __attribute__((visibility("default"))) const char* gpupool_torch_inst
   gpupool::library_path = library_path;
   installed = ours.release();  // tensors are freed until the very end of the process
   allocator.store(installed);
-  // A child inherits tensors and locks, but neither threads nor CUDA.
-  pthread_atfork(nullptr, nullptr, [] { forked = installed->initialized(); });
+  pthread_atfork([] { installed->lockForFork(); }, [] { installed->unlockAfterFork(); },
+                 [] {
+                   installed->unlockAfterFork();
+                   forked = installed->initialized();
+                 });
   return nullptr;
 }

@@ -31,12 +31,20 @@ class Ledger {
     }
   }
 
+  // The pool's peak lay beside these native bytes only if it has risen since the last call.
+  void followPool(const gpupool_stats& pool, int64_t native_bytes) {
+    std::lock_guard lock(books);
+    add(reserved_, pool.reserved_bytes - reserved_.current);
+    bool rose = pool.peak_reserved_bytes > std::exchange(pool_peak_, pool.peak_reserved_bytes);
+    joint_peak_ = std::max(joint_peak_, (rose ? pool_peak_ : pool.reserved_bytes) + native_bytes);
+  }
+
   int64_t allocatedBytes() {
     std::lock_guard lock(books);
     return counted_[kAll][kBytes].current;
   }
 
-  DeviceStats read(DeviceStats total, const gpupool_stats& pool) {
+  DeviceStats read(DeviceStats total) {
     std::lock_guard lock(books);
     for (size_t type : {kAll, kSmall, kLarge}) {
       for (size_t figure : kFigures) (total.*kFields[figure])[type] = counted_[type][figure];
@@ -45,22 +53,25 @@ class Ledger {
     total.active = total.allocation;
     total.active_bytes = total.allocated_bytes;
 
-    add(reserved_, pool.reserved_bytes - reserved_.current);
     for (size_t type : {kAll, kLarge}) {
       Stat& sum = total.reserved_bytes[type];
-      sum.current += pool.reserved_bytes;
-      sum.peak += pool.peak_reserved_bytes;
+      sum.current += reserved_.current;
+      sum.peak = std::max(sum.current, std::min(sum.peak + pool_peak_, joint_peak_));
       sum.allocated += reserved_.allocated;
       sum.freed += reserved_.freed;
     }
     return total;
   }
 
-  void resetPeaks() { reset(&Stat::reset_peak); }
+  void resetPeaks() {
+    std::lock_guard lock(books);
+    reset(&Stat::reset_peak);
+    pool_peak_ = joint_peak_ = 0;
+  }
 
   void resetAccumulated() {
-    reset(&Stat::reset_accumulated);
     std::lock_guard lock(books);
+    reset(&Stat::reset_accumulated);
     ooms_ = 0;
   }
 
@@ -92,7 +103,6 @@ class Ledger {
   }
 
   void reset(void (Stat::*how)()) {
-    std::lock_guard lock(books);
     for (auto& figures : counted_) {
       for (Stat& stat : figures) (stat.*how)();
     }
@@ -103,7 +113,8 @@ class Ledger {
   alignas(64) Stat counted_[3][3];
   int64_t seen_[3][3] = {};  // the native allocator's share
   int64_t ooms_ = 0;
-  Stat reserved_;
+  Stat reserved_;  // by the pool
+  int64_t pool_peak_ = 0, joint_peak_ = 0;
 };
 
 }  // namespace gpupool

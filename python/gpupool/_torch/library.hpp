@@ -1,7 +1,7 @@
 // libgpupool.so, loaded on first use so that a process which has not touched CUDA can still fork.
 #pragma once
 
-#include <c10/util/Exception.h>
+#include <c10/cuda/CUDAException.h>
 #include <dlfcn.h>
 #include <gpupool.h>
 
@@ -11,6 +11,9 @@
 namespace gpupool {
 
 inline std::string library_path;
+
+// A child inherits tensors and locks, but neither threads nor CUDA. The library refuses its calls.
+inline bool forked;
 
 class Library {
   void* const dll_ = open();
@@ -37,10 +40,10 @@ class Library {
   IMPORT(pool_get_info);
   IMPORT(pool_get_stats);
   IMPORT(pool_reset_peaks);
-  IMPORT(pool_set_limit);
   IMPORT(pool_trim);
   IMPORT(pool_on_pressure);
   IMPORT(pool_new_framework);
+  IMPORT(framework_set_limit);
   IMPORT(framework_alloc);
   IMPORT(framework_free_later);
   IMPORT(framework_record_use);
@@ -62,6 +65,9 @@ inline std::optional<Library> library;
   TORCH_CHECK(status != GPUPOOL_ERR_INVALID_HANDLE,
               "gpupool: the device has been reset, as by Numba's cuda.close(), so PyTorch cannot "
               "use it again in this process");
+  // The runtime reports a device fault too, and PyTorch makes that an AcceleratorError.
+  size_t free_bytes, total_bytes;
+  if (status == GPUPOOL_ERR_DEVICE) C10_CUDA_CHECK(cudaMemGetInfo(&free_bytes, &total_bytes));
   TORCH_CHECK(false, "gpupool: ", library->last_error());
 }
 

@@ -14,9 +14,15 @@ class Recording : public Devices {
     native_.init(device_count);
     history_.init(device_count);
     if (device_count == 0 || std::exchange(tracks_native_, true)) return;
-    native_.attachAllocatorTraceTracker(
-        [this](const TraceEntry& entry) { history_.addNative(entry); });
+    native_.attachAllocatorTraceTracker([this](const TraceEntry& entry) {
+      last_native_device_ = entry.device_;
+      history_.addNative(entry);
+    });
   }
+
+  // A child may take a snapshot, so no thread is half way through a change when it is forked.
+  void lockForFork() { history_.lock(), books.lock(); }
+  void unlockAfterFork() { books.unlock(), history_.unlock(); }
 
   void attachAllocatorTraceTracker(AllocatorTraceTracker tracker) override {
     History::Writer(history_).attach(std::move(tracker));
@@ -87,18 +93,25 @@ class Recording : public Devices {
       std::lock_guard lock(books);
       remove(blocks.find(ptr));
     }
+    history.leaveSegments(ptr, block);
     history.add(TraceEntry::FREE_REQUESTED, address(ptr), block);
     history.add(TraceEntry::FREE_COMPLETED, address(ptr), block);
   }
 
-  [[gnu::noinline]] void nativeChanged() final {
-    Devices::nativeChanged();
+  [[gnu::noinline]] void nativeChanged(Device& device) final {
+    device.nativeChanged();
     if (history_.isActive()) History::Writer evicts(history_);
+  }
+
+  // A free names no device, but the native allocator has just told its tracker which it was.
+  void nativeFreed() {
+    if (Device* owner = opened(last_native_device_)) nativeChanged(*owner);
   }
 
   History history_;
 
  private:
+  static inline thread_local DeviceIndex last_native_device_;
   bool tracks_native_ = false;
 };
 

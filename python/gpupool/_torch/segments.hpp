@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "blocks.hpp"
 
@@ -30,32 +31,33 @@ class Segments {
   using Report = std::function<void(TraceEntry::Action, uintptr_t start, size_t bytes)>;
 
   Segments() = default;
-  Segments(const LiveBlocks& live, size_t reserved_bytes)
-      : pages_(pagesOf(live)), rest_bytes_(restOf(reserved_bytes, pages_.size())) {}
+  Segments(const LiveBlocks& live, size_t reserved_bytes) {
+    for (const auto& [start, block] : live) enter(start, block.bytes, block.context);
+    rest_bytes_ = restOf(reserved_bytes);
+  }
 
   // Takes in what the pool holds now, and a new block if there are bytes. It reports each change.
-  void follow(DeviceIndex device, size_t reserved_bytes, uintptr_t start, size_t bytes,
+  void follow(size_t reserved_bytes, uintptr_t start, size_t bytes, const Context& context,
               const Report& report) {
-    Pages added;
-    for (uintptr_t page = pageOf(start); page < start + bytes; page += kPageBytes) {
-      if (!std::binary_search(pages_.begin(), pages_.end(), page)) added.push_back(page);
-    }
+    Addresses added = enter(start, bytes, context);
     // Some idle pages have moved or gone. Nothing says which, so they all join the rest.
-    if ((pages_.size() + added.size()) * kPageBytes > reserved_bytes) {
-      Pages idle = without(pages_, pagesOf(liveBlocks(device)));
-      eachRun(idle,
+    if (pages_.size() * kPageBytes > reserved_bytes) {
+      eachRun({idle_.begin(), idle_.end()},
               [&](uintptr_t at, size_t size) { report(TraceEntry::SEGMENT_UNMAP, at, size); });
-      pages_ = without(pages_, idle);
+      for (uintptr_t page : std::exchange(idle_, {})) pages_.erase(page);
     }
     // Shrinking comes first, so that the sum never passes what is reserved.
-    size_t rest = restOf(reserved_bytes, pages_.size() + added.size());
+    size_t rest = restOf(reserved_bytes);
     size_t before = std::exchange(rest_bytes_, rest);
     if (rest < before) report(TraceEntry::SEGMENT_UNMAP, kRestAddress + rest, before - rest);
     eachRun(added, [&](uintptr_t at, size_t size) { report(TraceEntry::SEGMENT_MAP, at, size); });
     if (rest > before) report(TraceEntry::SEGMENT_MAP, kRestAddress + before, rest - before);
+  }
 
-    auto middle = pages_.insert(pages_.end(), added.begin(), added.end());
-    std::inplace_merge(pages_.begin(), middle, pages_.end());
+  void leave(uintptr_t start, size_t bytes) {
+    for (uintptr_t page = pageOf(start); page < start + bytes; page += kPageBytes) {
+      if (--pages_.at(page).live_blocks == 0) idle_.insert(page);
+    }
   }
 
   void describe(DeviceIndex device, const LiveBlocks& live, std::vector<SegmentInfo>& all) const {
@@ -65,42 +67,46 @@ class Segments {
       segment.address = start;
       segment.total_size = bytes;
       segment.is_large = true;
+      if (pages_.count(start)) segment.context_when_allocated = pages_.at(start).context.lock();
       fill(segment, live);
     };
-    eachRun(pages_, add);
+    Addresses pages;
+    for (const auto& page : pages_) pages.push_back(page.first);
+    eachRun(pages, add);
     if (rest_bytes_) add(kRestAddress, rest_bytes_);
   }
 
  private:
-  using Pages = std::vector<uintptr_t>;  // their addresses, in order
+  using Addresses = std::vector<uintptr_t>;  // of pages, in order
+
+  struct Page {
+    size_t live_blocks;
+    // That of the block that brought it in. It is weak, because pages go under a lock.
+    Context::weak_type context;
+  };
 
   static constexpr size_t kPageBytes = 2 << 20;  // a pool's pages are multiples of this
   static constexpr uintptr_t kRestAddress = uintptr_t{1} << 48;
 
   static uintptr_t pageOf(uintptr_t at) { return at - at % kPageBytes; }
 
-  static size_t restOf(size_t reserved_bytes, size_t pages) {
-    return reserved_bytes - std::min(reserved_bytes, pages * kPageBytes);
+  size_t restOf(size_t reserved_bytes) const {
+    return reserved_bytes - std::min(reserved_bytes, pages_.size() * kPageBytes);
   }
 
-  static Pages pagesOf(const LiveBlocks& live) {
-    Pages pages;
-    for (const auto& [start, block] : live) {
-      for (uintptr_t page = pageOf(start); page < start + block.bytes; page += kPageBytes) {
-        if (pages.empty() || pages.back() != page) pages.push_back(page);
-      }
+  // Returns the pages that are new.
+  Addresses enter(uintptr_t start, size_t bytes, const Context& context) {
+    Addresses added;
+    for (uintptr_t page = pageOf(start); page < start + bytes; page += kPageBytes) {
+      auto [found, fresh] = pages_.try_emplace(page, Page{0, context});
+      if (fresh) added.push_back(page);
+      if (found->second.live_blocks++ == 0) idle_.erase(page);
     }
-    return pages;
-  }
-
-  static Pages without(const Pages& all, const Pages& some) {
-    Pages left;
-    std::set_difference(all.begin(), all.end(), some.begin(), some.end(), std::back_inserter(left));
-    return left;
+    return added;
   }
 
   template <typename Visit>
-  static void eachRun(const Pages& pages, Visit visit) {
+  static void eachRun(const Addresses& pages, Visit visit) {
     for (size_t first = 0, end = 1; first < pages.size(); end++) {
       if (end < pages.size() && pages[end] == pages[end - 1] + kPageBytes) continue;
       visit(pages[first], (end - first) * kPageBytes);
@@ -128,7 +134,8 @@ class Segments {
     addGap(end);
   }
 
-  Pages pages_;
+  std::map<uintptr_t, Page> pages_;
+  std::set<uintptr_t> idle_;  // those with no live block
   size_t rest_bytes_ = 0;
 };
 

@@ -107,13 +107,17 @@ class VersionedAllocator final : public Allocator {
 #endif
 
 #if SINCE_TORCH_2(13)
-  // These come once the capture has begun, which is too late for the pool: see diversions.hpp.
-  void markCaptureBegin(DeviceIndex index) override { native_.markCaptureBegin(index); }
+  // This comes once the capture has begun, which is too late to announce it: see diversions.hpp.
+  void markCaptureBegin(DeviceIndex index) override {
+    native_.markCaptureBegin(index);
+    device(index).diversions.showOwnCaptures();
+  }
+
   void markCaptureEnd(DeviceIndex index) override { native_.markCaptureEnd(index); }
 
   // Only memory that the native allocator caches can be had by its address.
   c10::DataPtr allocateWithAddress(size_t bytes, void* at) override {
-    device(c10::cuda::current_device());  // for its ledger
+    Device& owner = device(c10::cuda::current_device());
     c10::DataPtr data;
     try {
       data = native_.allocateWithAddress(bytes, at);
@@ -123,7 +127,7 @@ class VersionedAllocator final : public Allocator {
                     "or a restored segment.");
     }
     adopt(data);
-    nativeChanged();
+    nativeChanged(owner);
     return data;
   }
 #endif
@@ -135,7 +139,7 @@ class VersionedAllocator final : public Allocator {
     std::optional<Block> block = findBlock(ptr);
     if (!block) {
       native_.annotateMemory(ptr, text);
-      return nativeChanged();
+      return eachDevice([&](Device& device) { nativeChanged(device); });
     }
     block->context = history_.gather(RecordContext::ALLOC);
     History::Writer history(history_);
@@ -162,7 +166,7 @@ class VersionedAllocator final : public Allocator {
     device(index).limitNative();
     native_.restoreExpandableSegment(index, stream, id, is_small, start, reserved_bytes, page_bytes,
                                      handle_type, mapped);
-    nativeChanged();
+    nativeChanged(device(index));
   }
 #endif
 
