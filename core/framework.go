@@ -69,7 +69,6 @@ func (p *pool) settleFrameworks() {
 	for _, f := range p.frameworks.load() {
 		f.mu.Lock()
 		f.settle(nil, 0)
-		f.unpark(false)
 		f.mu.Unlock()
 	}
 }

@@ -25,7 +25,8 @@ type frameworkBlock struct {
 //
 // What is allocated in a capture is reused only there, until the graph is destroyed. The stream's
 // older blocks that are freed in that capture wait for that too. If it was only named there, as with
-// zero bytes, they wait until then, or until the pool is trimmed or runs out.
+// zero bytes, they wait only until the stream asks for about that size again, or the pool is trimmed
+// or runs out.
 //
 //gpupool:optional stream lasting
 //gpupool:foreign stream
@@ -54,6 +55,8 @@ func (f Framework) Alloc(bytes int, stream uintptr, lasting bool) (Ptr, error) {
 	defer l.leave()
 	if l.outside != nil {
 		state.noteCapture(l, size > 0)
+	} else {
+		state.unparkFor(l, size)
 	}
 	return f.allocOn(state, l, size)
 }

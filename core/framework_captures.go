@@ -52,8 +52,9 @@ func (f *framework) endCapture() bool {
 }
 
 // A graph may have used an older block of its stream that is freed in the capture. The frameworks
-// leave such a block in that stream's cache, where the graph finds it until the cache is emptied or
-// memory runs out. So it is parked for as long. A graph whose own memory is the pool's keeps it for good.
+// leave such a block in that stream's cache, where the graph finds it until the stream reuses it, the
+// cache is emptied or memory runs out. So it is parked for as long. A graph whose own memory is the
+// pool's keeps it for good.
 
 // An openCapture is one in which the framework has named a stream.
 type openCapture struct {
@@ -101,13 +102,15 @@ func (f *framework) keepForGraphs(b *frameworkBlock) bool {
 	return false
 }
 
-// unpark frees the blocks of graphs that are destroyed, and under pressure, of all whose captures
-// are over. It reports whether there were any. The caller has the lock.
-func (f *framework) unpark(pressure bool) bool {
+// unpark frees the blocks of graphs that are destroyed, and of ended captures, those that are wanted.
+// It reports whether there were any.
+func (f *framework) unpark(wanted func(frameworkBlock) bool) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	before := len(f.parked)
 	f.parked = slices.DeleteFunc(f.parked, func(b parkedBlock) bool {
 		line := b.capture.line
-		goes := line.Cover().Passed() || pressure && line.CaptureEnded()
+		goes := line.Cover().Passed() || wanted(b.frameworkBlock) && line.CaptureEnded()
 		if goes {
 			f.release(b.frameworkBlock)
 		}
@@ -116,12 +119,17 @@ func (f *framework) unpark(pressure bool) bool {
 	return len(f.parked) < before
 }
 
-// unparkFrameworks is unpark under pressure for all of the pool's.
-func (p *pool) unparkFrameworks() (found bool) {
+// unparkFor frees the blocks that the framework's own allocator might give to a request on l.
+func (f *framework) unparkFor(l *lane, size uint64) {
+	f.unpark(func(b frameworkBlock) bool {
+		return b.origin.laneKey == l.laneKey && b.bytes/4 <= size && size <= b.bytes
+	})
+}
+
+// unparkAll is for a pool that is trimmed, or has run out.
+func (p *pool) unparkAll() (found bool) {
 	for _, f := range p.frameworks.load() {
-		f.mu.Lock()
-		found = f.unpark(true) || found
-		f.mu.Unlock()
+		found = f.unpark(func(frameworkBlock) bool { return true }) || found
 	}
 	return found
 }

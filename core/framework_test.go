@@ -128,9 +128,13 @@ func TestCaptureTakesWhatItsWarmUpFreed(t *testing.T) {
 
 // PyTorch allocates a graph's memory elsewhere, and only names the stream.
 func TestWarmUpResultThatIsDroppedInACaptureStaysUntilTheMemoryIsWanted(t *testing.T) {
-	for name, want := range map[string]func(f tenant, other core.Stream){
-		"by a trim":    func(f tenant, _ core.Stream) { f.trimsToNothing() },
-		"by a request": func(f tenant, other core.Stream) { f.take(32*mib, other) },
+	for name, want := range map[string]func(f tenant, own, other core.Stream){
+		"by a trim":                      func(f tenant, _, _ core.Stream) { f.trimsToNothing() },
+		"by a request that does not fit": func(f tenant, _, other core.Stream) { f.take(32*mib, other) },
+		"by its stream": func(f tenant, own, _ core.Stream) {
+			f.take(20*mib, own)
+			f.Equal(56*mib, f.stats().ReservedBytes)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := openRig(t, cudaLike(), core.PoolOptions{Limit: 64 * mib})
@@ -145,7 +149,7 @@ func TestWarmUpResultThatIsDroppedInACaptureStaysUntilTheMemoryIsWanted(t *testi
 			fresh := f.take(16*mib, other)
 			r.Equal(56*mib, r.stats().ReservedBytes)
 			f.drop(fresh)
-			want(f, other)
+			want(f, s, other)
 		})
 	}
 }

@@ -61,7 +61,7 @@ const firstPatience = 10 * time.Millisecond
 
 func (l *lane) climb(r request, err error) (heap.Block, error) {
 	c := ladder{request: r, lane: l, err: err}
-	if c.over() || c.reclaim() || l.pool.unparkFrameworks() && c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
+	if c.over() || c.reclaim() || l.pool.unparkAll() && c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
 		return c.block, classify(c.err)
 	}
 	if r.pinned {

@@ -171,7 +171,7 @@ func (p Pool) Trim() error {
 
 func (p *pool) trim() error {
 	p.stats() // for the peaks of what is about to go
-	p.unparkFrameworks()
+	p.unparkAll()
 	p.staging.evictAll()
 	var waitErr error
 	for range 2 { // what leaves limbo may join a cached range whose own fence is still pending

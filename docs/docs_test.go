@@ -21,7 +21,7 @@ var sampleCounts = map[string]map[string]int{
 	"docs/command-line.md": {"sh": 2, "csv": 1},    // TestCommandLineSamples; TestTraceSample
 	"docs/concepts.md":     {"python": 3},          // TestPythonSamples
 	"docs/csharp.md":       {"csharp": 1},          // make test-dist-csharp
-	"docs/frameworks.md":   {"python": 1},          // python/tests
+	"docs/frameworks.md":   {"python": 2},          // python/tests
 	"docs/go.md":           {"go": 1},              // TestGoSample
 	"docs/python.md":       {"python": 1},          // python/tests
 	"docs/rust.md":         {"rust": 2},            // the crate's doctests

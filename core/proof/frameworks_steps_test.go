@@ -116,6 +116,9 @@ func (p *program) newArray(q *queue, framework int) *array {
 	if len(p.arrays) >= mostArrays || live > mostBytes {
 		return nil
 	}
+	for _, c := range p.graphs {
+		c.spoiled = c.spoiled || c.parks && c.queue == q && c.framework == framework
+	}
 	f := p.gpus[0].frameworks[framework]
 	if !p.ok(p.call(q, func() (err error) {
 		if q == nil {
@@ -307,6 +310,10 @@ func (p *program) beginCapture() {
 		return
 	}
 	c := &recording{queue: q, framework: p.dice.IntN(2), announced: !p.chance(3)}
+	if a := p.newArray(q, c.framework); a != nil { // as a warm-up leaves
+		p.payDebts(q, c.framework)
+		p.fill(q, a)
+	}
 	p.logf("framework %d captures %v; announced: %t", c.framework, q, c.announced)
 	if c.announced {
 		p.must(p.call(nil, p.gpus[0].frameworks[c.framework].BeginCapture))
@@ -342,7 +349,7 @@ func (p *program) stepInCapture() {
 		if a := p.newArray(c.queue, c.framework); a != nil {
 			p.drop(a)
 		}
-	case roll < 10 || own == nil:
+	case own == nil, roll < 10 && (c.allocated || roll < 6):
 		if a := p.newArray(c.queue, c.framework); a != nil {
 			a.graph, c.allocated = c, true
 			p.write(c.queue, a)
@@ -353,7 +360,9 @@ func (p *program) stepInCapture() {
 		own.graph = c
 		if p.read(c.queue, own); p.chance(2) {
 			c.parks = c.parks || !c.allocated
-			p.drop(own)
+			if p.drop(own); p.chance(2) {
+				p.endCapture()
+			}
 		}
 	}
 }

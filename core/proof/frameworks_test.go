@@ -219,7 +219,7 @@ func (p *program) step() {
 			break
 		}
 	}
-	p.must(errors.Join(p.machine.Err(), p.wrong))
+	p.must(errors.Join(p.machine.Err(), p.wrong, p.gpus[0].pool.Check()))
 }
 
 // finish requires that nothing is left behind, and returns how many pages were moved.

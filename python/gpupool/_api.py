@@ -1095,8 +1095,8 @@ class Framework(Owner):
 
         What is allocated in a capture is reused only there, until the graph is destroyed. The
         stream's older blocks that are freed in that capture wait for that too. If it was only
-        named there, as with zero bytes, they wait until then, or until the pool is trimmed or
-        runs out.
+        named there, as with zero bytes, they wait only until the stream asks for about that
+        size again, or the pool is trimmed or runs out.
         """
         return _calls.framework_alloc(self, nbytes, 0 if stream is None else stream, lasting)
 

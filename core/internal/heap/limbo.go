@@ -122,7 +122,7 @@ func (l *limbo) fences(held bool) (all fence.Set) {
 // pendingBytes counts the blocks that one cache allocated, or with nil, all.
 func (l *limbo) pendingBytes(of *Cache) (bytes uint64) {
 	for w := range l.all {
-		if !(w.after.Passed() && w.stamp.Passed()) && (of == nil || of == w.block.cache) {
+		if (!w.after.Passed() || !w.stamp.Passed()) && (of == nil || of == w.block.cache) {
 			bytes += w.block.span.Size
 		}
 	}

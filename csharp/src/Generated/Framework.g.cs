@@ -58,7 +58,8 @@ public unsafe partial class Framework : GpuObject
     /// <para>
     /// What is allocated in a capture is reused only there, until the graph is destroyed. The
     /// stream's older blocks that are freed in that capture wait for that too. If it was only named
-    /// there, as with zero bytes, they wait until then, or until the pool is trimmed or runs out.
+    /// there, as with zero bytes, they wait only until the stream asks for about that size again,
+    /// or the pool is trimmed or runs out.
     /// </para>
     /// </remarks>
     public ulong Alloc(long bytes, nint stream = default, bool lasting = default)

@@ -945,7 +945,8 @@ pub struct Library {
     ///
     /// What is allocated in a capture is reused only there, until the graph is destroyed. The
     /// stream's older blocks that are freed in that capture wait for that too. If it was only named
-    /// there, as with zero bytes, they wait until then, or until the pool is trimmed or runs out.
+    /// there, as with zero bytes, they wait only until the stream asks for about that size again,
+    /// or the pool is trimmed or runs out.
     pub gpupool_framework_alloc: unsafe extern "C" fn(
         framework: gpupool_framework,
         bytes: i64,
