@@ -86,7 +86,7 @@ static void timePairs() {
 
 int main(int count, char** arguments) {
   // A stalled stream holds up those on its hardware queue.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", true);
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
   if (count == 1) return runAll(true);
   std::string name = arguments[1];
   if (name == "gpupool") return runAll(false);
