@@ -34,10 +34,10 @@ PUBLIC gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out
 }
 
 HIDDEN gpupool_status go_close_default_pool(const void *);
-PUBLIC gpupool_status gpupool_close_default_pool(const char *name) {
+PUBLIC gpupool_status gpupool_close_default_pool(const char *device) {
   if (gp_barred()) return gp_refuse(__func__);
   gpupool_status status;
-  CALL_GO(status = go_close_default_pool(name));
+  CALL_GO(status = go_close_default_pool(device));
   return status;
 }
 

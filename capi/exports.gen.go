@@ -269,12 +269,12 @@ func go_default_pool(pDevice unsafe.Pointer, pOut unsafe.Pointer) (status int32)
 }
 
 //export go_close_default_pool
-func go_close_default_pool(pName unsafe.Pointer) (status int32) {
+func go_close_default_pool(pDevice unsafe.Pointer) (status int32) {
 	defer catch(&status)
-	if pName == nil {
-		return fail(isNull("name"))
+	if pDevice == nil {
+		return fail(isNull("device"))
 	}
-	return statusOf(core.CloseDefaultPool(goString(pName)))
+	return statusOf(core.CloseDefaultPool(goString(pDevice)))
 }
 
 //export go_parse_size

@@ -204,12 +204,12 @@ func DefaultPool(device string) (Pool, error) {
 // a pool's. Graphs that use its memory must not be launched again. The next [DefaultPool] opens a new one.
 //
 //gpupool:blocking
-func CloseDefaultPool(name string) error {
-	if _, _, numbered, err := parseDevice(name); err != nil || !numbered {
-		return fail(ErrInvalidArgument, `unknown device %q: use "cuda:N" or "host:N"`, name)
+func CloseDefaultPool(device string) error {
+	if _, _, numbered, err := parseDevice(device); err != nil || !numbered {
+		return fail(ErrInvalidArgument, `unknown device %q: use "cuda:N" or "host:N"`, device)
 	}
 	defaultPools.Lock()
-	shared := defaultPools.byName[name]
+	shared := defaultPools.byName[device]
 	maps.DeleteFunc(defaultPools.byName, func(_ string, p Pool) bool { return p == shared })
 	defaultPools.Unlock()
 	if p, err := pools.get(shared); err == nil {

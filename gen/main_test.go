@@ -14,6 +14,8 @@ func fixtureTree(t *testing.T) (root string) {
 	root = t.TempDir()
 	shell(t, "..", "gen/testdata/fixture-tree.sh '"+root+"' python/native python/gpupool/_*.py")
 	shell(t, root, `printf 'from ._api import *\nfrom ._errors import *\n' >python/gpupool/__init__.py`)
+	// CuPy's allocator makes calls that the fixture does not have.
+	shell(t, root, `echo 'void *new_cupy_malloc(void) { return 0; } void bind_cupy(void) {}' >python/native/cupy.c`)
 	return root
 }
 

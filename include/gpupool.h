@@ -452,7 +452,7 @@ gpupool_status gpupool_default_pool(const char *device, gpupool_pool *out);
  *
  * May block.
  */
-gpupool_status gpupool_close_default_pool(const char *name);
+gpupool_status gpupool_close_default_pool(const char *device);
 
 /* Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
  *

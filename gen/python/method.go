@@ -88,8 +88,8 @@ func signature(call *model.Func) (params []param, args []string) {
 			args = append(args, name)
 		case isPath(v):
 			params, args = append(params, param{name: name, hint: "cv.Path"}), append(args, "cv.path("+name+")")
-		case defaults[v.Name] != "":
-			params, args = append(params, param{name, hint(t, true), defaults[v.Name]}), append(args, name)
+		case defaultOf(v) != "":
+			params, args = append(params, param{name, hint(t, true), defaultOf(v)}), append(args, name)
 		case v.Optional || t.Kind == model.Duration:
 			p, arg := optional(name, t)
 			params, args = append(params, p), append(args, arg)

@@ -18,7 +18,7 @@ func hasNativeMethod(f *model.Func) bool {
 		optionalList := v.Optional && v.Type.Kind == model.Slice && !v.Type.IsBytes()
 		return v.Consumed || isPath(v) || optionalList || v.Parent && v.Type.Kind == model.Slice ||
 			isCount(v) && v.SameLen == nil || !v.Out && !nativeInput(v.Type) ||
-			defaults[v.Name] != "" && defaults[v.Name] != "0"
+			defaultOf(v) != "" && defaultOf(v) != "0"
 	}) && !slices.ContainsFunc(f.Outputs(), func(v *model.Value) bool { return !nativeOutput(v.Type) })
 }
 
@@ -191,7 +191,7 @@ func (n native) parameter(v *model.Value, source func(name string) string) {
 		for _, field := range t.Struct.Fields {
 			convert(field.Type, ident(field.Name), local+"."+field.C, "is_set(%s)")
 		}
-	case defaults[v.Name] != "":
+	case defaultOf(v) != "":
 		n.Line("%s = 0;", model.Declare(t.C(), local))
 		convert(t, name, local, "%s")
 	case v.Optional && t.Kind != model.StructKind:

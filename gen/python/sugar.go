@@ -22,8 +22,16 @@ var sugared = map[model.Name][]model.Name{
 	"Kernel":      {},
 }
 
-// defaults overrides the zero value as the default of parameters, by name.
-var defaults = map[model.Name]string{"device": `"auto"`, "align": "0"}
+// defaultOf overrides the zero value as a parameter's default, or returns nothing.
+func defaultOf(v *model.Value) string {
+	switch {
+	case v.Name == "device" && v.Optional:
+		return `"auto"`
+	case v.Name == "align":
+		return "0"
+	}
+	return ""
+}
 
 // sizes lists, by call, the parameters that may be written as text, such as "8GiB".
 var sizes = map[string][]string{

@@ -1544,7 +1544,7 @@ def default_pool(device: str = "auto") -> gpupool.Pool:
     return gpupool.Pool._adopt(c_out, owned=False)
 
 
-def close_default_pool(name: str) -> None:
+def close_default_pool(device: str) -> None:
     """Closes the shared pool of a device, named as `DeviceInfo` names it, if there is one. Call
     it before resetting the device: a reset frees every other allocator's memory, but not a
     pool's. Graphs that use its memory must not be launched again. The next `default_pool`
@@ -1552,7 +1552,7 @@ def close_default_pool(name: str) -> None:
 
     May block, without holding the GIL.
     """
-    _calls.close_default_pool(name)
+    _calls.close_default_pool(device)
 
 
 def parse_size(text: str) -> int:

@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="22e34c0591a5a42e", calls=globals())
+_library = Library(abi_version=1, fingerprint="1cbd2bda2cb47a74", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -302,9 +302,9 @@ def default_pool(device: str) -> int:
     return c_out.value
 
 
-def close_default_pool(name: str) -> None:
-    c_name = cv.to_string(name, "name")
-    _library.call_or_collect("gpupool_close_default_pool", c_name)
+def close_default_pool(device: str) -> None:
+    c_device = cv.to_string(device, "device")
+    _library.call_or_collect("gpupool_close_default_pool", c_device)
 
 
 def parse_size(text: str) -> int:

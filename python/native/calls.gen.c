@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "22e34c0591a5a42e";
+const char fingerprint[] = "1cbd2bda2cb47a74";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -314,9 +314,9 @@ CALL(default_pool) {
 
 CALL(close_default_pool) {
   if (!has_arity(count, 1)) return NULL;
-  const char *c_name;
-  if (!to_string(args[0], "name", &c_name)) return NULL;
-  CHECK_OR_COLLECT(fn_close_default_pool(c_name));
+  const char *c_device;
+  if (!to_string(args[0], "device", &c_device)) return NULL;
+  CHECK_OR_COLLECT(fn_close_default_pool(c_device));
   return Py_NewRef(Py_None);
 }
 

@@ -40,14 +40,14 @@ public static unsafe partial class Gpu
     /// <see cref="Pool.Default(string)"/> opens a new one.
     /// </summary>
     /// <remarks>May block the calling thread.</remarks>
-    public static void CloseDefaultPool(string name)
+    public static void CloseDefaultPool(string device)
     {
-        ArgumentNullException.ThrowIfNull(name);
-        fixed (byte* nativeName = Marshalling.ToUtf8(name))
+        ArgumentNullException.ThrowIfNull(device);
+        fixed (byte* nativeDevice = Marshalling.ToUtf8(device))
         {
-            if (Status.ShouldRetry(Native.gpupool_close_default_pool(nativeName)))
+            if (Status.ShouldRetry(Native.gpupool_close_default_pool(nativeDevice)))
             {
-                Status.Check(Native.gpupool_close_default_pool(nativeName));
+                Status.Check(Native.gpupool_close_default_pool(nativeDevice));
             }
         }
     }

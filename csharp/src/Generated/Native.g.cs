@@ -134,7 +134,7 @@ internal static unsafe partial class Native
     internal static partial Code gpupool_default_pool(byte* device, ulong* destination);
 
     [LibraryImport(Loader.Name)]
-    internal static partial Code gpupool_close_default_pool(byte* name);
+    internal static partial Code gpupool_close_default_pool(byte* device);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_parse_size(byte* text, long* destination);

@@ -449,7 +449,7 @@ pub struct Library {
     /// one. Call it before resetting the device: a reset frees every other allocator's memory, but
     /// not a pool's. Graphs that use its memory must not be launched again. The next
     /// `gpupool_default_pool` opens a new one.
-    pub gpupool_close_default_pool: unsafe extern "C" fn(name: *const c_char) -> gpupool_status,
+    pub gpupool_close_default_pool: unsafe extern "C" fn(device: *const c_char) -> gpupool_status,
 
     /// Reads a number of bytes, such as "4096", "1.5 GB" or "8GiB".
     pub gpupool_parse_size: unsafe extern "C" fn(

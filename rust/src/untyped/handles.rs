@@ -48,10 +48,10 @@ pub fn default_pool(device: &str) -> Result<Pool> {
 ///
 /// It may block the thread.
 #[inline]
-pub fn close_default_pool(name: &str) -> Result<()> {
+pub fn close_default_pool(device: &str) -> Result<()> {
     let library = sys::library()?;
-    let name = convert::c_string(name, "name")?;
-    let status = unsafe { (library.gpupool_close_default_pool)(name.as_ptr()) };
+    let device = convert::c_string(device, "device")?;
+    let status = unsafe { (library.gpupool_close_default_pool)(device.as_ptr()) };
     check(status)
 }
 
