@@ -103,6 +103,9 @@ def test_closing_a_device_through_numba_closes_its_pool_first(run, tmp_path):
         "class Device:\n id, primary_context = 3, None\n reset = lambda _: print('reset')"
     )
     done = run("""
+        import sys
+        # An installed numba-cuda would put itself in the stand-in's place.
+        sys.meta_path[:] = [f for f in sys.meta_path if type(f).__name__ != "NumbaCudaFinder"]
         import cupy, gpupool
         from numba.cuda.cudadrv.driver import Device
         gpupool.close_default_pool = print
