@@ -55,8 +55,9 @@ def outputs_agree(subjects: list[Subject], name: str) -> bool:
 def memory_ratios(subjects: list[Subject], name: str) -> dict[str, float]:
     # One at a time: on a shared GPU fences pass late, which costs stream-ordered pools memory.
     peaks = {subject.name: subject.do("peaks", name, 0) for subject in subjects}
-    live = peaks[DEFAULT][0]  # cudaMallocAsync does not count it
-    print(f"{name}: {live:,} bytes live at the peak ({peaks[OURS][0]:,} under gpupool)")
+    # PyTorch's own count includes what waits for record_stream, and cudaMallocAsync has none.
+    live = peaks[OURS][0]
+    print(f"{name}: {live:,} bytes live at the peak ({peaks[DEFAULT][0]:,} by PyTorch's count)")
     each = (f"{subject} {reserved >> 20:,}" for subject, (_, reserved) in peaks.items())
     print(f"{name}: MiB reserved at the peak: {'; '.join(each)}")
     return {subject: reserved / live for subject, (_, reserved) in peaks.items()}
