@@ -69,6 +69,7 @@ func (p *pool) settleFrameworks() {
 	for _, f := range p.frameworks.load() {
 		f.mu.Lock()
 		f.settle(nil, 0)
+		f.unpark((*parkedBlock).graphDestroyed)
 		f.mu.Unlock()
 	}
 }
@@ -159,11 +160,10 @@ func (f Framework) Close() error {
 	state.mu.Lock()
 	state.closed.Store(true)
 	state.blocks.Each(state.end)
-	for _, b := range state.parked {
+	state.unpark(func(b *parkedBlock) bool {
 		b.addUser(b.capture.line)
-		state.release(b.frameworkBlock)
-	}
-	state.parked = nil
+		return true
+	})
 	state.blocks = addrmap.Table[frameworkBlock]{}
 	state.mu.Unlock()
 	// Another pool's block may be waiting for this context, by RecordUse, when this pool closes.

@@ -55,6 +55,8 @@ func (f Framework) Alloc(bytes int, stream uintptr, lasting bool) (Ptr, error) {
 	defer l.leave()
 	if l.outside != nil {
 		state.noteCapture(l, size > 0)
+	} else if ptr := state.reuse(l, size); ptr != 0 {
+		return ptr, nil
 	} else {
 		state.unparkFor(l, size)
 	}

@@ -75,7 +75,16 @@ func (f *framework) noteCapture(c *lane, allocates bool) {
 	if i < 0 {
 		i, f.capturing = len(f.capturing), append(f.capturing, openCapture{lane: c})
 	}
-	f.capturing[i].allocated = f.capturing[i].allocated || allocates
+	if !allocates || f.capturing[i].allocated {
+		return
+	}
+	f.capturing[i].allocated = true
+	f.unpark(func(b *parkedBlock) bool {
+		if b.capture == c {
+			b.addUser(c.line)
+		}
+		return b.capture == c
+	})
 }
 
 // settleInCapture is settle while a capture may be open. It forgets one only after the blocks that
@@ -102,15 +111,12 @@ func (f *framework) keepForGraphs(b *frameworkBlock) bool {
 	return false
 }
 
-// unpark frees the blocks of graphs that are destroyed, and of ended captures, those that are wanted.
-// It reports whether there were any.
-func (f *framework) unpark(wanted func(frameworkBlock) bool) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+// unpark gives the heap the blocks that pick accepts, and reports whether there were any. The caller
+// has the lock.
+func (f *framework) unpark(pick func(*parkedBlock) bool) bool {
 	before := len(f.parked)
 	f.parked = slices.DeleteFunc(f.parked, func(b parkedBlock) bool {
-		line := b.capture.line
-		goes := line.Cover().Passed() || wanted(b.frameworkBlock) && line.CaptureEnded()
+		goes := pick(&b)
 		if goes {
 			f.release(b.frameworkBlock)
 		}
@@ -119,17 +125,34 @@ func (f *framework) unpark(wanted func(frameworkBlock) bool) bool {
 	return len(f.parked) < before
 }
 
-// unparkFor frees the blocks that the framework's own allocator might give to a request on l.
+func (b *parkedBlock) graphDestroyed() bool { return b.capture.line.Cover().Passed() }
+
+func (b *parkedBlock) captureEnded() bool { return b.graphDestroyed() || b.capture.line.CaptureEnded() }
+
+// unparkFor frees the one block that the framework's own allocator might give to a request on l.
 func (f *framework) unparkFor(l *lane, size uint64) {
-	f.unpark(func(b frameworkBlock) bool {
-		return b.origin.laneKey == l.laneKey && b.bytes/4 <= size && size <= b.bytes
-	})
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var best *parkedBlock
+	for i := range f.parked {
+		b := &f.parked[i]
+		suits := b.origin.laneKey == l.laneKey && b.bytes/4 <= size && size <= b.bytes
+		if suits && (best == nil || b.bytes < best.bytes) && b.captureEnded() {
+			best = b
+		}
+	}
+	if best != nil {
+		addr := best.Addr()
+		f.unpark(func(b *parkedBlock) bool { return b.Addr() == addr })
+	}
 }
 
 // unparkAll is for a pool that is trimmed, or has run out.
 func (p *pool) unparkAll() (found bool) {
 	for _, f := range p.frameworks.load() {
-		found = f.unpark(func(frameworkBlock) bool { return true }) || found
+		f.mu.Lock()
+		found = f.unpark((*parkedBlock).captureEnded) || found
+		f.mu.Unlock()
 	}
 	return found
 }

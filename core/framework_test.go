@@ -154,6 +154,48 @@ func TestWarmUpResultThatIsDroppedInACaptureStaysUntilTheMemoryIsWanted(t *testi
 	}
 }
 
+func TestParkedBlocksLeaveOneAtATimeOrWithTheirGraph(t *testing.T) {
+	r := newCUDALikeRig(t)
+	f, s, other := r.framework(), r.stream(), r.stream()
+	first, second := f.take(32*mib, s), f.take(32*mib, s)
+	g := r.capture(s, func() {
+		f.take(0, s)
+		f.drop(first)
+		f.drop(second)
+	})
+	f.take(32*mib, s)
+	r.drain()
+	f.take(32*mib, other)
+	r.Equal(96*mib, r.stats().ReservedBytes, "the graph has lost both blocks")
+
+	g.destroy()
+	r.eventually(func() bool { return r.stats().PendingBytes == 32*mib }, "the other block is still parked")
+}
+
+func TestGraphThatAllocatesKeepsWhatWasDroppedInItBefore(t *testing.T) {
+	r := newCUDALikeRig(t)
+	f, s := r.framework(), r.stream()
+	ptr := f.take(32*mib, s)
+	r.capture(s, func() {
+		f.take(0, s)
+		f.drop(ptr)
+		f.take(1, s)
+	})
+	r.NoError(r.pool.Trim())
+	r.False(overlap(ptr, 32*mib, f.take(32*mib, s), 32*mib))
+}
+
+func TestFrameworksLimitNeedNotBeWholePages(t *testing.T) {
+	r := newRig(t)
+	f := r.framework()
+	r.NoError(f.SetLimit(30 * mib))
+	for _, bytes := range []int{20 * mib, 1, 4 * mib} {
+		must(f.Alloc(bytes, 0, false))(r)
+	}
+	r.refused(errOf(f.Alloc(8*mib, 0, false)), core.ErrOutOfMemory)
+	r.LessOrEqual(r.stats().PeakReservedBytes, 30*mib)
+}
+
 func TestFrameworksLimitOnlyBarsGrowth(t *testing.T) {
 	r := newRig(t)
 	f, other := r.framework(), r.framework()
@@ -371,4 +413,21 @@ func TestClosingTheDefaultPoolFreesItsLiveMemory(t *testing.T) {
 	r.NoError(core.CloseDefaultPool(name))
 	r.NotEqual(old, must(core.DefaultPool(testDriver))(r))
 	r.refused(core.CloseDefaultPool("auto"), core.ErrInvalidArgument, "cuda:N")
+}
+
+func TestClosingTheDefaultPoolWaitsForItsGraphsLaunches(t *testing.T) {
+	const name = "cuda:63"
+	r := openRig(t, "sim", core.PoolOptions{})
+	core.MakeDefault(name, r.pool)
+	s, far := r.stream(), must(r.secondPool().NewStream())(r)
+	open := must(r.allocPinned(kib).WriteBlocking())(r) // so that closing cannot be done in one go
+	g := r.capture(s, func() {
+		ptr := r.raw(32*mib, s)
+		r.poke(ptr, 1, s)
+		r.NoError(r.pool.FreeRaw(ptr, s))
+	})
+	resume := r.stall(far)
+	g.launch(far)
+	r.blocksUntil(resume, func() error { return core.CloseDefaultPool(name) })
+	r.NoError(open.Release())
 }

@@ -217,7 +217,9 @@ func (c *ladder) await(pending fence.Set) bool {
 
 // An observation changes whenever memory is allocated or freed, or stops being pending.
 type observation struct {
-	live, pinnedLive         int64
+	live int64
+	// A block stops being live before its heap has it back, and a try may come between the two.
+	lent, pinnedLent         uint64
 	pendingBytes, deviceFree uint64
 	pendingFences            int
 }
@@ -232,7 +234,7 @@ func (c *ladder) changed() bool {
 func (c *ladder) observe() (o observation) {
 	p := c.lane.pool
 	o.live, _ = p.live.Read()
-	o.pinnedLive, _ = p.pinnedLive.Read()
+	o.lent, o.pinnedLent = p.heap.Lent(), p.pinned.Lent()
 	o.deviceFree, _ = p.device.FreeBytes()
 	o.pendingBytes, o.pendingFences = p.heap.Usage().Pending+p.pinned.PendingBytes(), len(c.pending())
 	return o

@@ -219,7 +219,7 @@ func CloseDefaultPool(device string) error {
 	if state == nil {
 		return err
 	}
-	state.endGraphs()
+	err = cmp.Or(state.endGraphs(), err)
 	drainDiscards()
 	return cmp.Or(state.finish(), err)
 }

@@ -45,15 +45,22 @@ func (p *pool) finish() error {
 	return p.release(err)
 }
 
-// endGraphs takes every graph to be destroyed. A device reset destroys them without a word.
-func (p *pool) endGraphs() {
+// endGraphs waits for the graphs' launches, and then takes every graph to be destroyed. A device
+// reset destroys them without a word.
+func (p *pool) endGraphs() error {
 	p.mu.Lock()
 	captured := slices.DeleteFunc(slices.Clone(p.lanes.All()), func(l *lane) bool { return l.outside == nil })
 	p.mu.Unlock()
+	if len(captured) == 0 {
+		return nil
+	}
+	if err := p.timelines.Context().Next().Wait(); err != nil && p.device.Fault() == nil {
+		return classifyRelease(err)
+	}
 	for _, c := range captured {
-		p.timelines.Context().Next().Owe() // for its launches
 		c.graphEnded()
 	}
+	return nil
 }
 
 // shut closes every handle without waiting. It returns the pool, which the caller must leave, or

@@ -89,7 +89,7 @@ class _Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def defer_cleanup(self) -> Iterator[None]:
-        """Holds frees back, so that no allocation in the section has cause to wait."""
+        """Holds frees back, so that they give no allocation in the section cause to wait."""
         try:
             with super().defer_cleanup():
                 yield

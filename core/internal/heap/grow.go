@@ -141,7 +141,8 @@ func (h *Heap) build(c *Cache, w window, size uint64, sated bool) (*ranges.Range
 		}
 		for addr := piece.Offset; addr < piece.End(); addr += h.pageBytes {
 			stamp, err := h.supply(c, addr, allowance, sated)
-			if errors.Is(err, driver.ErrOutOfMemory) && h.endWithStub(piece, addr, w.addr+size) {
+			short := errors.Is(err, driver.ErrOutOfMemory) || errors.Is(err, ErrFull) && h.ceiling < ranges.AlignDown(h.limit, h.pageBytes)
+			if short && h.endWithStub(piece, addr, w.addr+size) {
 				break
 			}
 			if err != nil {

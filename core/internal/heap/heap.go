@@ -134,11 +134,11 @@ func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
 // PageBytes is the step in which the heap grows.
 func (h *Heap) PageBytes() uint64 { return h.pageBytes }
 
-// Limit is the most that the heap may hold, in whole pages.
+// Limit is the most that the heap may hold: its limit in whole pages, or else its ceiling.
 func (h *Heap) Limit() uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return ranges.AlignDown(h.most(), h.pageBytes)
+	return min(ranges.AlignDown(h.limit, h.pageBytes), ranges.AlignDown(h.most(), h.granularity))
 }
 
 // most is what the heap may hold, without regard to pages.

@@ -120,6 +120,14 @@ func (p *Pinned) Pending() fence.Set { return p.limbo.fences(false) }
 // PendingBytes calls no driver.
 func (p *Pinned) PendingBytes() uint64 { return p.limbo.pendingBytes(nil) }
 
+// Lent is as Heap.Lent.
+func (p *Pinned) Lent() uint64 {
+	returned := p.limbo.totalBytes()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.bytes - p.free.Bytes() - returned
+}
+
 // Held is as Heap.Held.
 func (p *Pinned) Held() fence.Set { return p.limbo.fences(true) }
 

@@ -7,9 +7,9 @@ import (
 	"github.com/gpupool/gpupool/core/internal/ranges"
 )
 
-// A device that has less than a page left may still have enough for the request. The heap then
-// ends the window with a stub: a short page. The rest of that page's addresses stay taken, so a
-// stub never counts as an idle page, and never moves.
+// A device, or a ceiling, that leaves less than a page may still have enough for the request. The
+// heap then ends the window with a stub: a short page. The rest of that page's addresses stay taken,
+// so a stub never counts as an idle page, and never moves.
 
 // endWithStub maps what piece lacks from addr to end, if that is less than a page, and cuts piece
 // down to match. It reports whether it did.

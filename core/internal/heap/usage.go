@@ -30,6 +30,19 @@ func (h *Heap) Usage() Usage {
 	}
 }
 
+// Lent is the size of the blocks that are out. It falls only once Alloc can find a freed block.
+func (h *Heap) Lent() uint64 {
+	returned := h.limbo.totalBytes()
+	for _, c := range h.allCaches() {
+		c.mu.Lock()
+		returned += c.free.Bytes()
+		c.mu.Unlock()
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.taken - returned
+}
+
 // pendingBytes counts the heap's own freed ranges.
 func (h *Heap) pendingBytes() (bytes uint64) {
 	for _, c := range h.owners {
