@@ -134,12 +134,15 @@ func (f Framework) SetLimit(bytes int) error {
 func (p *pool) obeyFrameworks() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var least int64
+	p.heap.SetCeiling(uint64(cmp.Or(p.frameworksLimit(), math.MaxInt64)))
+}
+
+// frameworksLimit is the least of their limits, or zero.
+func (p *pool) frameworksLimit() (least int64) {
 	for _, f := range p.frameworks.load() {
 		least = leastLimit(least, f.limit.Load())
 	}
-	p.frameworksLimit.Store(least)
-	p.heap.SetCeiling(uint64(cmp.Or(least, math.MaxInt64)))
+	return least
 }
 
 // leastLimit takes zero for no limit.

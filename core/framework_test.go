@@ -3,7 +3,6 @@ package core_test
 import (
 	"cmp"
 	"errors"
-	"runtime"
 	"sync"
 	"testing"
 
@@ -338,10 +337,7 @@ func TestFrameworkForgetsStreamsThatHaveComeAndGone(t *testing.T) {
 			f.drop(must(f.Alloc(1, uintptr(must(r.user.CreateStream())(r)), false))(r))
 		}
 		r.trimsToNothing()
-		var memory runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&memory)
-		return int(memory.HeapAlloc)
+		return goHeapBytes()
 	}
 	before := heapAfter(1024)
 	r.Less(heapAfter(2048)-before, 2*mib)

@@ -33,10 +33,9 @@ type pool struct {
 	// streamless serves the calls that name no stream.
 	streamless *lane
 
-	limit           atomic.Int64 // as the user gave it
-	frameworksLimit atomic.Int64 // the least of theirs
-	shared          atomic.Bool  // it is a default pool
-	closed          atomic.Bool
+	limit  atomic.Int64 // as the user gave it
+	shared atomic.Bool  // it is a default pool
+	closed atomic.Bool
 	// users counts lanes. Whatever touches the device holds a lane, so at zero the pool can go.
 	users atomic.Int64
 
@@ -117,7 +116,7 @@ func (p Pool) Info() (DeviceInfo, error) {
 }
 
 // leastLimit is the one that the pool obeys, or zero.
-func (p *pool) leastLimit() int { return int(leastLimit(p.limit.Load(), p.frameworksLimit.Load())) }
+func (p *pool) leastLimit() int { return int(leastLimit(p.limit.Load(), p.frameworksLimit())) }
 
 func describeDevice(device driver.Device, pageBytes uint64, limit int) (DeviceInfo, error) {
 	info := device.Info()

@@ -173,11 +173,16 @@ func TestBookkeepingIsBoundedByWhatIsLive(t *testing.T) {
 			r.NoError(errors.Join(r.pool.FreeRaw(r.raw(kib, s), s), inner.End(), s.Close()))
 		}
 		r.NoError(r.pool.Trim())
-		var memory runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&memory)
-		return int(memory.HeapAlloc)
+		return goHeapBytes()
 	}
 	before := heapAfter(1000)
 	r.Less(heapAfter(4000)-before, 400*kib)
+}
+
+// goHeapBytes is what the Go heap holds once garbage is collected.
+func goHeapBytes() int {
+	var memory runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&memory)
+	return int(memory.HeapAlloc)
 }
