@@ -47,6 +47,8 @@ func (c Code) Error() string { return fmt.Sprintf("gpupool error %d", int32(c)) 
 type Error struct {
 	Code    Code
 	Message string
+	// Hopeless marks an ErrOutOfMemory that no freeing can cure, so collecting garbage is in vain.
+	Hopeless bool
 
 	cause error
 }
@@ -61,6 +63,11 @@ func (e *Error) Unwrap() error { return e.cause }
 
 func fail(code Code, format string, args ...any) error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// hopeless is an ErrOutOfMemory for a request that would not fit even if everything were freed.
+func hopeless(format string, args ...any) error {
+	return &Error{Code: ErrOutOfMemory, Message: fmt.Sprintf(format, args...), Hopeless: true}
 }
 
 // classify turns an error from below into an Error.

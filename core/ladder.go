@@ -60,6 +60,9 @@ type ladder struct {
 const firstPatience = 10 * time.Millisecond
 
 func (l *lane) climb(r request, err error) (heap.Block, error) {
+	if errors.Is(err, heap.ErrFull) && !r.pinned && r.size > min(l.pool.heap.Limit(), l.pool.info.TotalBytes) {
+		return heap.Block{}, hopeless("out of memory: asked for %s (%d bytes); %s", sized(r.bytes), r.bytes, l.pool.describeUse())
+	}
 	c := ladder{request: r, lane: l, err: err}
 	if c.over() || c.reclaim() || l.pool.unparkAll() && c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
 		return c.block, classify(c.err)
