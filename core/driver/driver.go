@@ -45,6 +45,9 @@ type Info struct {
 	TotalBytes uint64
 	// Granularity divides every page size and mapped address. It is a power of two.
 	Granularity uint64
+	// VirtualMemory says whether the device has addresses apart from pages. Without it, Reserve,
+	// CreatePage and Map fail with ErrUnsupported, and all its memory comes from AllocWhole.
+	VirtualMemory bool
 	// ForeignStreams says whether callers can have streams that the pool did not make.
 	ForeignStreams bool
 	// AskCapture and AskID are the addresses of C functions like cuStreamIsCapturing and
@@ -69,8 +72,10 @@ type Device interface {
 }
 
 // Memory manages addresses and the pages behind them. No call waits for queued work, except
-// FreePinned, which may; unmapping memory that is in use is the caller's fault.
+// FreeWhole and FreePinned, which may wait for all of it; unmapping or freeing memory that is in use
+// is the caller's fault.
 type Memory interface {
+	// FreeBytes may be too low. Only ErrOutOfMemory from CreatePage or AllocWhole means "full".
 	FreeBytes() (uint64, error)
 	Reserve(bytes, align uint64) (addr uint64, err error)
 	Unreserve(addr, bytes uint64) error
@@ -81,6 +86,11 @@ type Memory interface {
 	Map(addr, bytes uint64, page Page) error
 	// Unmap undoes one Map.
 	Unmap(addr, bytes uint64) error
+	// AllocWhole returns device memory, aligned to 512 bytes, that cannot be remapped. Other contexts
+	// reach it by copies only. It may wait as FreeWhole does, but only on hardware that both lacks
+	// virtual memory and has more room than FreeBytes says.
+	AllocWhole(bytes uint64) (addr uint64, err error)
+	FreeWhole(addr uint64) error
 	// AllocPinned returns memory, aligned to 4 KiB, that the host and every device of the driver
 	// reach at the same address.
 	AllocPinned(bytes uint64) (addr uint64, err error)
@@ -127,6 +137,11 @@ type Events interface {
 type Work interface {
 	// Copy needs ranges that do not overlap.
 	Copy(dst, src, bytes uint64, s Stream) error
+	// CopyFromHost copies from ordinary memory, in stream order. It may wait for the stream, which
+	// must not be capturing, and for nothing else. On return src is the caller's again.
+	CopyFromHost(dst uint64, src []byte, s Stream) error
+	// CopyToHost is the counterpart of CopyFromHost. On return the data has arrived.
+	CopyToHost(dst []byte, src uint64, s Stream) error
 	// Fill repeats the low width bytes of pattern count times. The width is 1, 2 or 4, and
 	// divides dst.
 	Fill(dst uint64, pattern uint32, width, count uint64, s Stream) error

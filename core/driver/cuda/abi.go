@@ -64,6 +64,8 @@ var (
 	cuMemMap                      = declare("cuMemMap", both)
 	cuMemSetAccess                = declare("cuMemSetAccess", both)
 	cuMemUnmap                    = declare("cuMemUnmap", both)
+	cuMemAlloc                    = declare("cuMemAlloc_v2", both)
+	cuMemFree                     = declare("cuMemFree_v2", both)
 	cuMemHostAlloc                = declare("cuMemHostAlloc", both)
 	cuMemFreeHost                 = declare("cuMemFreeHost", both)
 

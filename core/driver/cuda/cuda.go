@@ -19,9 +19,11 @@ type device struct {
 	handle   int32 // a CUdevice
 	retained bool  // whether we hold a reference to the primary context
 	info     driver.Info
-	pageProp allocationProp
-	mappings mappings
-	kernels  kernels
+	// canCreatePages is what the hardware can do. info.VirtualMemory may be switched off besides.
+	canCreatePages bool
+	pageProp       allocationProp
+	mappings       mappings
+	kernels        kernels
 }
 
 // Count returns the number of devices. It fails with driver.ErrNoDevice rather than return 0.
@@ -103,16 +105,15 @@ func (d *device) describe() error {
 	if err != nil {
 		return err
 	}
-	if virtual == 0 {
-		return fmt.Errorf("CUDA device %d (%s) has no virtual memory management: %w",
-			d.handle, name, driver.ErrUnsupported)
-	}
 	total, err := d.get(cuDeviceTotalMem, uintptr(d.handle))
 	if err != nil {
 		return err
 	}
 	d.pageProp = allocationProp{kind: allocationPinned, location: d.location()}
-	granularity, err := d.get(cuMemGetAllocationGranularity, addressOf(&d.pageProp), granularityMinimum)
+	granularity := cell{wholeGranularity}
+	if d.canCreatePages = virtual != 0; d.canCreatePages {
+		granularity, err = d.get(cuMemGetAllocationGranularity, addressOf(&d.pageProp), granularityMinimum)
+	}
 	d.info = driver.Info{
 		Driver:         "cuda",
 		Ordinal:        int(d.handle),
@@ -122,6 +123,7 @@ func (d *device) describe() error {
 		AskID:          cuStreamGetID.addr,
 		TotalBytes:     total.value,
 		Granularity:    granularity.value,
+		VirtualMemory:  d.canCreatePages && !driver.VirtualMemoryOff(),
 		ForeignStreams: true,
 	}
 	return err

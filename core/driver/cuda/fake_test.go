@@ -13,6 +13,7 @@ import (
 
 	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/driver/cuda"
+	"github.com/gpupool/gpupool/core/driver/drivertest"
 )
 
 //go:embed testdata/fake_libcuda.c
@@ -56,6 +57,55 @@ func TestDevicesThatAreNotPeersStillCopy(t *testing.T) {
 	}
 }
 
+func TestDevicesWithoutVirtualMemory(t *testing.T) {
+	fake := buildFake(t)
+	for _, setting := range []string{"FAKE_CUDA=no-vmm", "GPUPOOL_VIRTUAL_MEMORY=0"} {
+		rerun(t, os.Args[0], "TestGPU", fake, "GPUPOOL_TEST_DEVICE=cuda", setting)
+	}
+}
+
+// Whatever CUDA says is free, all of the device can be had but for the 8 MiB that CUDA needs itself.
+func TestOnlyAFailedAllocationMeansFull(t *testing.T) {
+	defects := os.Getenv("FAKE_CUDA")
+	if defects == "" {
+		fake := buildFake(t)
+		for _, defects := range []string{"", ",under-reports", ",no-vmm", ",no-vmm,under-reports"} {
+			rerun(t, os.Args[0], t.Name(), fake, "FAKE_CUDA=finite"+defects)
+		}
+		return
+	}
+	const size = 4 << 20
+	d, _ := holdPrimary(t)
+	require.Equal(t, !strings.Contains(defects, "no-vmm"), d.Info().VirtualMemory)
+	want := int(d.Info().TotalBytes-8<<20) / size
+
+	resume := func() {}
+	if defects != "finite,no-vmm,under-reports" {
+		resume = drivertest.Stall(t, d, driver.Legacy)
+	}
+	addrs := exhaust(t, func() (uint64, error) { return d.AllocWhole(size) })
+	require.Len(t, addrs, want)
+	resume()
+	for _, addr := range addrs {
+		require.NoError(t, d.FreeWhole(addr))
+	}
+	if d.Info().VirtualMemory {
+		drivertest.Stall(t, d, driver.Legacy)
+		require.Len(t, exhaust(t, func() (driver.Page, error) { return d.CreatePage(size) }), want)
+	}
+}
+
+func exhaust[T any](t *testing.T, take func() (T, error)) (taken []T) {
+	for {
+		next, err := take()
+		if err != nil {
+			require.ErrorIs(t, err, driver.ErrOutOfMemory)
+			return taken
+		}
+		taken = append(taken, next)
+	}
+}
+
 func TestUnfitDriversAreRefused(t *testing.T) {
 	defects := map[string]struct {
 		message  string
@@ -66,7 +116,6 @@ func TestUnfitDriversAreRefused(t *testing.T) {
 		"no-count":  {"reports none", true},
 		"broken":    {"cuInit failed with CUDA_ERROR_UNKNOWN", false},
 		"old":       {"supports CUDA 12.4, and gpupool needs 12.5", false},
-		"no-vmm":    {"(Fake GPU) has no virtual memory management", false},
 	}
 	if want, ok := defects[os.Getenv("FAKE_CUDA")]; ok {
 		_, err := cuda.Open(0)

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/gpupool/gpupool/core/driver"
@@ -12,12 +13,16 @@ type mappings struct {
 	mu       sync.Mutex
 	bytes    map[uint64]uint64 // by address
 	reserved map[uint64]uint64 // likewise
+	whole    map[uint64]uint64 // likewise
 	access   []accessDesc      // this device, then its peers
 }
 
 // driverReserve is left to CUDA itself, which takes device memory for streams, modules and graphs.
 // With none left cuStreamCreate fails, and under load it has been seen to crash (driver 580).
 const driverReserve = 8 << 20
+
+// wholeGranularity is the unit in which cuMemAlloc takes memory from the device.
+const wholeGranularity = 2 << 20
 
 func (d *device) FreeBytes() (uint64, error) {
 	s := borrow()
@@ -27,7 +32,49 @@ func (d *device) FreeBytes() (uint64, error) {
 	return max(free.value, driverReserve) - driverReserve, err
 }
 
+// checkRoom fails unless driverReserve would be left after an allocation of that size.
+//
+// Devices that share the host's memory leave what the system can reclaim out of their figure, so
+// a low figure is put to the test. The trial takes both amounts at once: if the figure is right,
+// it fails without ever touching the reserve.
+func (d *device) checkRoom(bytes uint64) error {
+	if bytes>>62 != 0 {
+		return driver.ErrOutOfMemory
+	}
+	mask := d.info.Granularity - 1
+	bytes = (bytes + mask) &^ mask
+	if free, err := d.FreeBytes(); err != nil || bytes <= free {
+		return err
+	}
+	trialBytes := uintptr((bytes + driverReserve + mask) &^ mask)
+	if d.canCreatePages { // unlike cuMemFree, releasing a page waits for no kernel
+		page, err := d.get(cuMemCreate, trialBytes, addressOf(&d.pageProp), 0)
+		if err != nil {
+			return err
+		}
+		return d.call(cuMemRelease, uintptr(page.value))
+	}
+	addr, err := d.get(cuMemAlloc, trialBytes)
+	if err != nil {
+		return err
+	}
+	return d.call(cuMemFree, uintptr(addr.value))
+}
+
+func (d *device) needVirtualMemory() error {
+	switch {
+	case d.info.VirtualMemory:
+		return nil
+	case d.canCreatePages:
+		return driver.ErrVirtualMemoryOff
+	}
+	return fmt.Errorf("CUDA device %d (%s) has no virtual memory management: %w", d.handle, d.info.Name, driver.ErrUnsupported)
+}
+
 func (d *device) Reserve(bytes, align uint64) (uint64, error) {
+	if err := d.needVirtualMemory(); err != nil {
+		return 0, err
+	}
 	addr, err := d.get(cuMemAddressReserve, uintptr(bytes), uintptr(max(align, d.info.Granularity)), 0, 0)
 	if err == nil {
 		d.mappings.mu.Lock()
@@ -48,12 +95,11 @@ func (d *device) Unreserve(addr, bytes uint64) error {
 }
 
 func (d *device) CreatePage(bytes uint64) (driver.Page, error) {
-	free, err := d.FreeBytes()
-	if err != nil {
+	if err := d.needVirtualMemory(); err != nil {
 		return 0, err
 	}
-	if bytes > free {
-		return 0, driver.ErrOutOfMemory
+	if err := d.checkRoom(bytes); err != nil {
+		return 0, err
 	}
 	page, err := d.get(cuMemCreate, uintptr(bytes), addressOf(&d.pageProp), 0)
 	return driver.Page(page.value), err
@@ -62,6 +108,9 @@ func (d *device) CreatePage(bytes uint64) (driver.Page, error) {
 func (d *device) ReleasePage(page driver.Page) error { return d.call(cuMemRelease, uintptr(page)) }
 
 func (d *device) Map(addr, bytes uint64, page driver.Page) error {
+	if err := d.needVirtualMemory(); err != nil {
+		return err
+	}
 	d.mappings.mu.Lock()
 	defer d.mappings.mu.Unlock()
 	if err := d.call(cuMemMap, uintptr(addr), uintptr(bytes), 0, uintptr(page), 0); err != nil {

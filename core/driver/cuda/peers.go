@@ -22,6 +22,7 @@ var opened struct {
 
 func (d *device) joinPeers() error {
 	d.mappings.bytes, d.mappings.reserved = map[uint64]uint64{}, map[uint64]uint64{}
+	d.mappings.whole = map[uint64]uint64{}
 	d.mappings.access = []accessDesc{d.readWrite()}
 
 	opened.mu.Lock()
@@ -50,11 +51,14 @@ func (d *device) admit(peer *device) error {
 	m := &d.mappings
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if slices.Contains(m.access, peer.readWrite()) {
+	if len(m.whole) > 0 && peer.context != d.context {
+		opened.apart.Store(true)
+	}
+	if !d.info.VirtualMemory || slices.Contains(m.access, peer.readWrite()) {
 		return nil
 	}
 	reaches, err := d.getInt(cuDeviceCanAccessPeer, uintptr(peer.handle), uintptr(d.handle))
-	if err != nil || reaches == 0 {
+	if err != nil || reaches == 0 || !peer.canCreatePages {
 		opened.apart.Store(true)
 		return err
 	}
@@ -139,24 +143,30 @@ func (d *device) passOn(s driver.Stream, other *device, waiter driver.Stream) er
 	return errors.Join(err, d.DestroyEvent(e))
 }
 
-// ownerOf takes an address that no open device has reserved to be d's.
+// ownerOf takes an address that no open device has reserved or allocated to be d's.
 func (d *device) ownerOf(addr uint64) (_ *device, reaches bool) {
 	opened.mu.Lock()
 	defer opened.mu.Unlock()
 	for _, owner := range opened.devices {
-		if holds, admits := owner.mappings.find(addr, d.readWrite()); holds {
+		if holds, admits := owner.find(addr, d); holds {
 			return owner, admits
 		}
 	}
 	return d, true
 }
 
-func (m *mappings) find(addr uint64, visitor accessDesc) (holds, admits bool) {
+func (d *device) find(addr uint64, visitor *device) (holds, admits bool) {
+	m := &d.mappings
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for base, bytes := range m.reserved {
 		if addr-base < bytes {
-			return true, slices.Contains(m.access, visitor)
+			return true, slices.Contains(m.access, visitor.readWrite())
+		}
+	}
+	for base, bytes := range m.whole {
+		if addr-base < bytes {
+			return true, visitor.context == d.context
 		}
 	}
 	return false, false

@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"errors"
+	"runtime"
 	"unsafe"
 
 	"github.com/gpupool/gpupool/core/driver"
@@ -30,6 +32,50 @@ func (d *device) Copy(dst, src, bytes uint64, s driver.Stream) error {
 		return nil
 	}
 	return d.call(cuMemcpyAsync, args[:]...)
+}
+
+func (d *device) CopyFromHost(dst uint64, src []byte, s driver.Stream) error {
+	return d.copyPageable(dst, src, true, s)
+}
+
+func (d *device) CopyToHost(dst []byte, src uint64, s driver.Stream) error {
+	return d.copyPageable(src, dst, false, s)
+}
+
+// copyPageable always waits for the copy. CUDA may return before it has finished with the slice,
+// if that happens to be pinned or the device can read pageable memory.
+func (d *device) copyPageable(addr uint64, host []byte, fromHost bool, s driver.Stream) error {
+	if len(host) == 0 {
+		return nil
+	}
+	if opened.apart.Load() {
+		if owner, reaches := d.ownerOf(addr); !reaches {
+			return d.relayPageable(owner, addr, host, fromHost, s)
+		}
+	}
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	dst, src := pin(&pinner, &host[0]), uintptr(addr)
+	if fromHost {
+		dst, src = src, dst
+	}
+	// CUDA waits inside a pageable copy, which a capture on another stream allows only in relaxed mode.
+	if err := d.check(cuMemcpyAsync, d.try(cuMemcpyAsync, both, dst, src, uintptr(len(host)), uintptr(s))); err != nil {
+		return err
+	}
+	return d.SynchronizeStream(s)
+}
+
+// relayPageable has the device that owns addr make the copy, after the work on one of d's streams.
+func (d *device) relayPageable(owner *device, addr uint64, host []byte, fromHost bool, s driver.Stream) error {
+	relay, err := owner.CreateStream()
+	if err != nil {
+		return err
+	}
+	if err = d.passOn(s, owner, relay); err == nil {
+		err = owner.copyPageable(addr, host, fromHost, relay)
+	}
+	return errors.Join(err, owner.DestroyStream(relay))
 }
 
 func (d *device) Fill(dst uint64, pattern uint32, width, count uint64, s driver.Stream) error {

@@ -16,6 +16,10 @@ var memoryScenarios = []scenario{
 	{"FillWidths", fillWidths},
 	{"PageMovesUnderPendingWork", pageMovesUnderPendingWork},
 	{"OutOfMemory", runsOutOfMemory},
+	{"PagesAreRefusedByName", pagesAreRefusedByName},
+	{"WholeAllocations", wholeAllocations},
+	{"WholeAllocationsOfTwoDevices", wholeAllocationsOfTwoDevices},
+	{"PageableCopies", pageableCopies},
 	{"PinnedMemory", pinnedMemory},
 	{"PinnedCopyDoesNotBlock", pinnedCopyDoesNotBlock},
 }
@@ -37,6 +41,7 @@ func describesItself(r *rig) {
 }
 
 func reservationsAreAligned(r *rig) {
+	r.needVirtualMemory()
 	r.Zero(r.reserve(1) % r.granule)
 	const align, large = 1 << 30, 1 << 38
 	addr := must(r.d.Reserve(large, align))(r)
@@ -73,6 +78,7 @@ func fillWidths(r *rig) {
 
 // No memory call waits for the stalled stream.
 func pageMovesUnderPendingWork(r *rig) {
+	r.needVirtualMemory()
 	old, page, s := r.reserve(3), r.page(), r.stream()
 	moved, spare := old+r.granule, old+2*r.granule
 	r.NoError(r.d.Map(old, r.granule, page))
@@ -96,10 +102,79 @@ func pageMovesUnderPendingWork(r *rig) {
 
 func runsOutOfMemory(r *rig) {
 	tooMuch := (r.d.Info().TotalBytes/r.granule + 1) * r.granule
-	_, err := r.d.CreatePage(tooMuch)
+	_, err := r.d.AllocWhole(tooMuch)
 	r.ErrorIs(err, driver.ErrOutOfMemory)
+	if r.d.Info().VirtualMemory {
+		_, err = r.d.CreatePage(tooMuch)
+		r.ErrorIs(err, driver.ErrOutOfMemory)
+	}
 	r.NoError(r.d.Fault())
-	r.NotZero(r.page())
+	r.NotZero(r.memory(1))
+}
+
+func pagesAreRefusedByName(r *rig) {
+	if r.d.Info().VirtualMemory {
+		r.t.Skip("the device has virtual memory")
+	}
+	_, reserveErr := r.d.Reserve(r.granule, 0)
+	_, createErr := r.d.CreatePage(r.granule)
+	for _, err := range []error{reserveErr, createErr, r.d.Map(r.granule, r.granule, 1)} {
+		r.ErrorIs(err, driver.ErrUnsupported)
+		r.ErrorContains(err, "virtual memory management")
+	}
+}
+
+// Allocating does not wait for the stalled stream.
+func wholeAllocations(r *rig) {
+	s := r.stream()
+	resume := r.stall(s)
+	sizes := []uint64{1, 100, 513, r.granule, 3*r.granule + 1}
+	var addrs []uint64
+	for _, size := range sizes {
+		addrs = append(addrs, r.whole(size))
+	}
+	resume()
+	for i, addr := range addrs {
+		r.Zero(addr % 512)
+		r.fill(addr, byte(i), sizes[i], s)
+	}
+	for i, addr := range addrs {
+		r.True(bytes.Equal(repeated(byte(i), int(sizes[i])), r.download(addr, sizes[i], s)), "%d bytes", sizes[i])
+	}
+}
+
+func wholeAllocationsOfTwoDevices(r *rig) {
+	here := r.whole(64) // which is there before the other device is opened
+	other := newRig(r.t, r.open, 1)
+	s, got := other.stream(), make([]byte, 64)
+	r.NoError(other.d.CopyFromHost(here, repeated(1, 64), s))
+	r.Equal(repeated(1, 64), other.download(here, 64, s))
+
+	for i, there := range []uint64{other.whole(64), other.memory(1)} {
+		other.fill(there, byte(2+i), 64, s)
+		r.NoError(other.d.Copy(here, there, 64, s))
+		r.NoError(other.d.CopyToHost(got, here, s))
+		r.Equal(repeated(byte(2+i), 64), got)
+	}
+}
+
+// The copies keep their place in the stream, and do not wait for the stalled one.
+func pageableCopies(r *rig) {
+	size := r.granule + 3
+	addr, s := r.memory(2)+1, r.stream()
+	_, pinned := r.pinned(size)
+	r.stall(r.stream())
+	for _, host := range [][]byte{make([]byte, size), pinned} {
+		copy(host, repeated(2, len(host)))
+		r.fill(addr, 1, size, s)
+		r.NoError(r.d.CopyFromHost(addr, host, s))
+		clear(host)
+		r.fill(addr, 3, 5, s)
+		r.NoError(r.d.CopyToHost(host, addr, s))
+		r.True(bytes.Equal(slices.Concat(repeated(3, 5), repeated(2, len(host)-5)), host))
+	}
+	r.NoError(r.d.CopyFromHost(addr, nil, s))
+	r.NoError(r.d.CopyToHost(nil, addr, s))
 }
 
 func pinnedMemory(r *rig) {

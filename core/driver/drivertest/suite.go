@@ -92,8 +92,23 @@ func (r *rig) mapAt(addr uint64, page driver.Page) {
 	r.atEnd(func() error { return r.d.Unmap(addr, r.granule) })
 }
 
-// memory returns device memory with one page to each granule.
+func (r *rig) whole(bytes uint64) uint64 {
+	addr := must(r.d.AllocWhole(bytes))(r)
+	r.atEnd(func() error { return r.d.FreeWhole(addr) })
+	return addr
+}
+
+func (r *rig) needVirtualMemory() {
+	if !r.d.Info().VirtualMemory {
+		r.t.Skip("the device has no virtual memory")
+	}
+}
+
+// memory returns device memory with one page to each granule, if the device has pages.
 func (r *rig) memory(granules uint64) uint64 {
+	if !r.d.Info().VirtualMemory {
+		return r.whole(granules * r.granule)
+	}
 	addr := r.reserve(granules)
 	for i := range granules {
 		r.mapAt(addr+i*r.granule, r.page())

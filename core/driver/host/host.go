@@ -59,17 +59,18 @@ func newDevice(ordinal int) (*device, error) {
 		return nil, systemError("sysinfo", err)
 	}
 	totalBytes := uint64(machine.Totalram) * uint64(machine.Unit) //nolint:unconvert // The width depends on the platform.
-	pages, err := newPageFile(totalBytes)
+	pages, err := newPageFile(totalBytes, !driver.VirtualMemoryOff())
 	if err != nil {
 		return nil, err
 	}
 	d := &device{pageFile: pages, info: driver.Info{
-		Driver:      "host",
-		Ordinal:     ordinal,
-		Name:        "host memory",
-		Context:     uintptr(ordinal) + 1,
-		TotalBytes:  totalBytes,
-		Granularity: granularity,
+		Driver:        "host",
+		Ordinal:       ordinal,
+		Name:          "host memory",
+		Context:       uintptr(ordinal) + 1,
+		TotalBytes:    totalBytes,
+		Granularity:   granularity,
+		VirtualMemory: pages.virtual,
 	}}
 	d.legacy = newStream(d)
 	return d, nil

@@ -25,6 +25,12 @@ func openFirst(t *testing.T) *device {
 
 func TestSuite(t *testing.T) { drivertest.Run(t, open) }
 
+func TestSuiteWithoutVirtualMemory(t *testing.T) {
+	t.Setenv("GPUPOOL_VIRTUAL_MEMORY", "0")
+	require.False(t, openFirst(t).Info().VirtualMemory)
+	drivertest.Run(t, open)
+}
+
 func TestAllocations(t *testing.T) { drivertest.RunAllocations(t, open) }
 
 func TestUnknownOrdinal(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/gpupool/gpupool/core/driver"
 )
 
-// createdBytes is the size of the pages of all devices.
+// createdBytes is the size of the pages and whole allocations of all devices.
 var createdBytes atomic.Uint64
 
 // pinnedSizes maps the address of each pinned allocation, of any device, to its size.
@@ -23,6 +23,8 @@ var pinnedSizes sync.Map
 type pageFile struct {
 	fd         int
 	totalBytes uint64
+	virtual    bool
+	wholeSizes sync.Map // by address
 
 	mu       sync.Mutex
 	end      uint64
@@ -36,13 +38,13 @@ type page struct {
 	refs          int
 }
 
-func newPageFile(totalBytes uint64) (*pageFile, error) {
+func newPageFile(totalBytes uint64, virtual bool) (*pageFile, error) {
 	fd, err := unix.MemfdCreate("gpupool", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, systemError("memfd_create", err)
 	}
 	return &pageFile{
-		fd: fd, totalBytes: totalBytes,
+		fd: fd, totalBytes: totalBytes, virtual: virtual,
 		pages: map[driver.Page]*page{}, mappings: map[uint64]*page{},
 	}, nil
 }
@@ -53,7 +55,10 @@ func (f *pageFile) FreeBytes() (uint64, error) {
 	return f.totalBytes - min(createdBytes.Load(), f.totalBytes), nil
 }
 
-func (*pageFile) Reserve(bytes, align uint64) (uint64, error) {
+func (f *pageFile) Reserve(bytes, align uint64) (uint64, error) {
+	if !f.virtual {
+		return 0, driver.ErrVirtualMemoryOff
+	}
 	align = max(align, granularity)
 	if bytes+align < bytes {
 		return 0, systemError("mmap", unix.ENOMEM)
@@ -68,12 +73,23 @@ func (*pageFile) Reserve(bytes, align uint64) (uint64, error) {
 
 func (*pageFile) Unreserve(addr, bytes uint64) error { return munmap(addr, bytes) }
 
-func (f *pageFile) CreatePage(bytes uint64) (driver.Page, error) {
+// charge counts bytes against the machine's memory, if they fit.
+func (f *pageFile) charge(bytes uint64) bool {
 	if bytes > f.totalBytes {
-		return 0, driver.ErrOutOfMemory
+		return false
 	}
 	if createdBytes.Add(bytes) > f.totalBytes {
 		createdBytes.Add(-bytes)
+		return false
+	}
+	return true
+}
+
+func (f *pageFile) CreatePage(bytes uint64) (driver.Page, error) {
+	if !f.virtual {
+		return 0, driver.ErrVirtualMemoryOff
+	}
+	if !f.charge(bytes) {
 		return 0, driver.ErrOutOfMemory
 	}
 	f.mu.Lock()
@@ -100,6 +116,9 @@ func (f *pageFile) ReleasePage(handle driver.Page) error {
 }
 
 func (f *pageFile) Map(addr, bytes uint64, handle driver.Page) error {
+	if !f.virtual {
+		return driver.ErrVirtualMemoryOff
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	p := f.pages[handle]
@@ -138,6 +157,29 @@ func (f *pageFile) unref(p *page) error {
 	createdBytes.Add(-p.bytes)
 	const punchHole = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
 	return systemError("fallocate", unix.Fallocate(f.fd, punchHole, int64(p.offset), int64(p.bytes)))
+}
+
+// AllocWhole maps shared memory, so that a forked child sees what it would see of pages.
+func (f *pageFile) AllocWhole(bytes uint64) (uint64, error) {
+	if !f.charge(bytes) {
+		return 0, driver.ErrOutOfMemory
+	}
+	addr, err := mmap(0, bytes, readWrite, unix.MAP_SHARED|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE, -1, 0)
+	if err != nil {
+		createdBytes.Add(-bytes)
+		return 0, err
+	}
+	f.wholeSizes.Store(addr, bytes)
+	return addr, nil
+}
+
+func (f *pageFile) FreeWhole(addr uint64) error {
+	bytes, ok := f.wholeSizes.LoadAndDelete(addr)
+	if !ok {
+		return fmt.Errorf("there is no whole allocation at %#x", addr)
+	}
+	createdBytes.Add(-bytes.(uint64))
+	return munmap(addr, bytes.(uint64))
 }
 
 func (f *pageFile) AllocPinned(bytes uint64) (uint64, error) {
@@ -179,7 +221,7 @@ func munmap(addr, bytes uint64) error {
 	return systemError("munmap", unix.MunmapPtr(pointer(addr), uintptr(bytes)))
 }
 
-// pointer is sound because no address of this driver lies in Go's heap.
+// pointer is sound because an address of this driver lies outside Go's heap, or is pinned.
 func pointer(addr uint64) unsafe.Pointer { return unsafe.Add(nil, addr) }
 
 func systemError(call string, err error) error {

@@ -3,6 +3,7 @@ package host
 import (
 	"encoding/binary"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"unsafe"
 
@@ -29,6 +30,37 @@ type operation struct {
 
 func (d *device) Copy(dst, src, bytes uint64, s driver.Stream) error {
 	return d.queue(s, operation{kind: copyOp, dst: dst, src: src, bytes: bytes})
+}
+
+func (d *device) CopyFromHost(dst uint64, src []byte, s driver.Stream) error {
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	return d.copyAndWait(dst, pin(&pinner, src), len(src), s)
+}
+
+func (d *device) CopyToHost(dst []byte, src uint64, s driver.Stream) error {
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	return d.copyAndWait(pin(&pinner, dst), src, len(dst), s)
+}
+
+// pin returns an address of the slice that holds until the pinner lets go.
+func pin(pinner *runtime.Pinner, data []byte) uint64 {
+	if len(data) == 0 {
+		return 0
+	}
+	pinner.Pin(&data[0])
+	return uint64(uintptr(unsafe.Pointer(&data[0])))
+}
+
+func (d *device) copyAndWait(dst, src uint64, bytes int, s driver.Stream) error {
+	if bytes == 0 {
+		return nil
+	}
+	if err := d.Copy(dst, src, uint64(bytes), s); err != nil {
+		return err
+	}
+	return d.SynchronizeStream(s)
 }
 
 func (d *device) Fill(dst uint64, pattern uint32, width, count uint64, s driver.Stream) error {

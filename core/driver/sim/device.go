@@ -94,6 +94,7 @@ func (d *Device) Info() driver.Info {
 		Context:        d.context.id,
 		TotalBytes:     d.m.config.CapacityBytes,
 		Granularity:    d.m.config.Granularity,
+		VirtualMemory:  !d.m.config.NoVirtualMemory,
 		ForeignStreams: true,
 	}
 }

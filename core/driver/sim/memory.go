@@ -12,8 +12,10 @@ import (
 // Device addresses are made up, and lie below those that the system gives to pinned memory.
 const firstAddress, lastAddress = 1 << 40, 1 << 46
 
+var errNoVirtualMemory = fmt.Errorf("the simulated device has no virtual memory management: %w", driver.ErrUnsupported)
+
 type addressSpace struct {
-	reservations []span    // sorted
+	reservations []span    // sorted; a whole allocation has one too
 	regions      []*region // sorted
 	pages        map[driver.Page]*storage
 	usedBytes    []uint64 // by ordinal
@@ -32,7 +34,7 @@ func (s span) overlaps(other span) bool { return s.addr < other.end() && other.a
 
 func (s span) String() string { return fmt.Sprintf("%d bytes at %#x", s.bytes, s.addr) }
 
-// region is a mapping of a page, or a pinned allocation.
+// region is a mapping of a page, or a whole or pinned allocation.
 type region struct {
 	span
 	storage *storage
@@ -71,7 +73,11 @@ func (m *Machine) removeRegion(addr uint64, matches func(*storage) bool) (*stora
 	return r.storage, nil
 }
 
+// checkGranules begins every call that needs virtual memory.
 func (m *Machine) checkGranules(s span) error {
+	if m.config.NoVirtualMemory {
+		return errNoVirtualMemory
+	}
 	if s.bytes == 0 || (s.addr|s.bytes)%m.config.Granularity != 0 {
 		return m.report(BadArgument, "%v are not whole granules of %d", s, m.config.Granularity)
 	}
@@ -80,7 +86,9 @@ func (m *Machine) checkGranules(s span) error {
 
 // FreeBytes implements driver.Memory.
 func (d *Device) FreeBytes() (uint64, error) {
-	return get(d.do, "FreeBytes", func() (uint64, error) { return d.freeBytes(), nil })
+	return get(d.do, "FreeBytes", func() (uint64, error) {
+		return d.freeBytes() - min(d.freeBytes(), d.m.config.UnreportedBytes), nil
+	})
 }
 
 func (d *Device) freeBytes() uint64 {
@@ -97,18 +105,30 @@ func (d *Device) Reserve(bytes, align uint64) (uint64, error) {
 		if align&(align-1) != 0 {
 			return 0, m.report(BadArgument, "alignment %d is not a power of two", align)
 		}
-		mask := max(align, m.config.Granularity) - 1
-		s, i := span{(firstAddress + mask) &^ mask, bytes}, 0
-		for ; i < len(m.reservations) && s.end() > m.reservations[i].addr; i++ {
-			s.addr = (m.reservations[i].end() + mask) &^ mask
-		}
-		if !(span{0, lastAddress}).contains(s) {
+		if bytes > min(m.config.ReservationBytes, m.config.AddressBytes-m.live.ReservedBytes) {
 			return 0, driver.ErrOutOfMemory
 		}
-		m.reservations = slices.Insert(m.reservations, i, s)
-		m.live.Reservations++
-		return s.addr, nil
+		addr, err := m.takeAddresses(bytes, max(align, m.config.Granularity))
+		if err == nil {
+			m.live.Reservations++
+			m.live.ReservedBytes += bytes
+		}
+		return addr, err
 	})
+}
+
+// takeAddresses lists the lowest free run among the reservations.
+func (a *addressSpace) takeAddresses(bytes, align uint64) (uint64, error) {
+	mask := align - 1
+	s, i := span{(firstAddress + mask) &^ mask, bytes}, 0
+	for ; i < len(a.reservations) && s.end() > a.reservations[i].addr; i++ {
+		s.addr = (a.reservations[i].end() + mask) &^ mask
+	}
+	if !(span{0, lastAddress}).contains(s) {
+		return 0, driver.ErrOutOfMemory
+	}
+	a.reservations = slices.Insert(a.reservations, i, s)
+	return s.addr, nil
 }
 
 // Unreserve implements driver.Memory.
@@ -121,6 +141,7 @@ func (d *Device) Unreserve(addr, bytes uint64) error {
 		}
 		m.reservations = slices.Delete(m.reservations, i, i+1)
 		m.live.Reservations--
+		m.live.ReservedBytes -= bytes
 		return nil
 	})
 }
@@ -199,12 +220,50 @@ func (d *Device) Map(addr, bytes uint64, page driver.Page) error {
 func (d *Device) Unmap(addr, bytes uint64) error {
 	m := d.m
 	return d.do("Unmap", func() error {
-		st, err := m.removeRegion(addr, func(st *storage) bool { return !st.pinned && st.bytes == bytes })
+		st, err := m.removeRegion(addr, func(st *storage) bool { return !st.pinned && !st.whole && st.bytes == bytes })
 		if err != nil {
 			return err
 		}
 		m.live.Mappings--
 		return m.unref(st)
+	})
+}
+
+// AllocWhole implements driver.Memory. Allocations lie side by side, aligned to no more than promised.
+func (d *Device) AllocWhole(bytes uint64) (uint64, error) {
+	m := d.m
+	return get(d.do, "AllocWhole", func() (uint64, error) {
+		if bytes == 0 {
+			return 0, m.report(BadArgument, "no bytes")
+		}
+		if bytes > d.freeBytes() {
+			return 0, driver.ErrOutOfMemory
+		}
+		addr, err := m.takeAddresses(bytes, 512)
+		if err != nil {
+			return 0, err
+		}
+		m.addRegion(addr, &storage{bytes: bytes, ordinal: d.context.ordinal, whole: true})
+		m.usedBytes[d.context.ordinal] += bytes
+		m.live.Wholes++
+		m.live.WholeBytes += bytes
+		return addr, nil
+	})
+}
+
+// FreeWhole implements driver.Memory. It does not wait, since a caller cannot count on that.
+func (d *Device) FreeWhole(addr uint64) error {
+	m := d.m
+	return d.do("FreeWhole", func() error {
+		st, err := m.removeRegion(addr, func(st *storage) bool { return st.whole })
+		if err != nil {
+			return err
+		}
+		m.reservations = slices.DeleteFunc(m.reservations, func(s span) bool { return s.addr == addr })
+		m.usedBytes[st.ordinal] -= st.bytes
+		m.live.Wholes--
+		m.live.WholeBytes -= st.bytes
+		return st.free()
 	})
 }
 

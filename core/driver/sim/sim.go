@@ -34,6 +34,14 @@ type Config struct {
 	Granularity   uint64 // 64 KiB; a power of two
 	CapacityBytes uint64 // 256 MiB on each device
 	PinnedBytes   uint64 // 256 MiB in all
+
+	// NoVirtualMemory leaves the devices with whole allocations only.
+	NoVirtualMemory bool
+	// UnreportedBytes is how much less than the truth FreeBytes says, down to zero.
+	UnreportedBytes uint64
+	// AddressBytes bounds all reservations together, as ulimit -v does, and ReservationBytes each
+	// one, as WSL2 does. Beyond them Reserve fails with driver.ErrOutOfMemory. Zero is no bound.
+	AddressBytes, ReservationBytes uint64
 }
 
 // Machine is a host with its devices. It is safe for concurrent use, and deterministic for one caller.
@@ -54,9 +62,9 @@ type Machine struct {
 // Resources counts what was made through driver.Device and is still there. Once everything is
 // closed it should be zero.
 type Resources struct {
-	Devices, Streams, Events              int
-	Reservations, Pages, Mappings, Pinned int
-	PageBytes, PinnedBytes                uint64
+	Devices, Streams, Events                          int
+	Reservations, Pages, Mappings, Wholes, Pinned     int
+	ReservedBytes, PageBytes, WholeBytes, PinnedBytes uint64
 }
 
 // New returns an idle machine.
@@ -65,6 +73,8 @@ func New(config Config) *Machine {
 	config.Granularity = cmp.Or(config.Granularity, 64<<10)
 	config.CapacityBytes = cmp.Or(config.CapacityBytes, 256<<20)
 	config.PinnedBytes = cmp.Or(config.PinnedBytes, 256<<20)
+	config.AddressBytes = cmp.Or(config.AddressBytes, lastAddress)
+	config.ReservationBytes = cmp.Or(config.ReservationBytes, lastAddress)
 	m := &Machine{config: config}
 	m.changed.L = &m.mu
 	m.random = rand.New(rand.NewPCG(config.Seed, 0))

@@ -96,7 +96,7 @@ func TestLiveCountsEveryResource(t *testing.T) {
 	must(r.d.AllocPinned(100))
 	r.Equal(sim.Resources{
 		Devices: 1, Streams: 2, Events: 1, Reservations: 1, Pages: 1, Mappings: 2, Pinned: 1,
-		PageBytes: granule, PinnedBytes: 100,
+		ReservedBytes: 16 << 10, PageBytes: granule, PinnedBytes: 100,
 	}, r.m.Live())
 	r.ErrorIs(second(r.d.AllocPinned(1)), driver.ErrOutOfMemory)
 

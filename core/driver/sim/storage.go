@@ -15,12 +15,13 @@ const poison = 0xDB
 // fill it whole would take most of a test's time.
 const stripBytes = 4 << 10
 
-// storage is physical memory: a page, or a pinned allocation.
+// storage is physical memory: a page, or a whole or pinned allocation.
 type storage struct {
 	bytes   uint64
 	data    []byte // outside Go's heap; a page has none until it is touched
 	touched []bool // for each strip of a page
 	pinned  bool
+	whole   bool
 	ordinal int
 	refs    int // a page's handle and its mappings
 	// history holds the accesses that later ones may yet race with.
@@ -73,7 +74,7 @@ func (p piece) view() []byte {
 // pieces is a range of addresses, translated.
 type pieces []piece
 
-// translate fails unless the span lies in mapped pages, or in a single pinned allocation.
+// translate fails unless the span lies in mapped pages, or in a single whole or pinned allocation.
 func (m *Machine) translate(s span) (pieces, error) {
 	var found pieces
 	for rest, i := s, m.search(s.addr); rest.bytes > 0; i++ {
@@ -81,8 +82,8 @@ func (m *Machine) translate(s span) (pieces, error) {
 			return nil, m.report(Unmapped, "%#x, among %v", rest.addr, s)
 		}
 		r := m.regions[i]
-		if r.storage.pinned && !r.contains(s) {
-			return nil, m.report(Unmapped, "%v run past the pinned %v", s, r.span)
+		if (r.storage.pinned || r.storage.whole) && !r.contains(s) {
+			return nil, m.report(Unmapped, "%v run past the allocation of %v", s, r.span)
 		}
 		taken := min(rest.bytes, r.end()-rest.addr)
 		found = append(found, piece{span{rest.addr - r.addr, taken}, r})

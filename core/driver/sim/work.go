@@ -3,6 +3,7 @@ package sim
 import (
 	"encoding/binary"
 	"math/bits"
+	"slices"
 
 	"github.com/gpupool/gpupool/core/driver"
 )
@@ -61,6 +62,35 @@ func (d *Device) Copy(dst, src, bytes uint64, handle driver.Stream) error {
 		return d.queue(s, work{"Copy", span{dst, bytes}, span{src, bytes}, func(dst, src pieces) {
 			dst.store(src.load())
 		}})
+	})
+}
+
+// CopyFromHost implements driver.Work. It does not wait, since a caller cannot count on that.
+func (d *Device) CopyFromHost(dst uint64, src []byte, handle driver.Stream) error {
+	return d.onStream("CopyFromHost", handle, func(s *stream) error {
+		if err := d.m.notCapturing(s); err != nil || len(src) == 0 {
+			return err
+		}
+		staged := slices.Clone(src)
+		return d.queue(s, work{name: "CopyFromHost", dst: span{dst, uint64(len(src))}, run: func(dst, _ pieces) {
+			dst.store(staged)
+		}})
+	})
+}
+
+// CopyToHost implements driver.Work.
+func (d *Device) CopyToHost(dst []byte, src uint64, handle driver.Stream) error {
+	return d.onStream("CopyToHost", handle, func(s *stream) error {
+		if err := d.m.notCapturing(s); err != nil || len(dst) == 0 {
+			return err
+		}
+		err := d.queue(s, work{name: "CopyToHost", src: span{src, uint64(len(dst))}, run: func(_, src pieces) {
+			copy(dst, src.load())
+		}})
+		if err != nil {
+			return err
+		}
+		return d.m.await(s.context, s.now())
 	})
 }
 

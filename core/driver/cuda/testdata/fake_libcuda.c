@@ -2,7 +2,8 @@
 // symbols and signatures. It is strict where the driver has to be careful: about the current
 // context, capture modes and peer access. It frees no handle, and knows one capture at a time.
 //
-// FAKE_CUDA names a defect: stub, no-device, no-count, broken, old, no-vmm, no-peers or peers-taken.
+// FAKE_CUDA lists defects, with commas: stub, no-device, no-count, broken, old, no-vmm, no-peers,
+// peers-taken, finite (memory runs out) and under-reports (it says that none is free).
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <pthread.h>
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define OK CUDA_SUCCESS
@@ -36,7 +38,7 @@ struct CUctx_st { CUdevice device; struct CUstream_st legacy; };
 struct CUevent_st { int count; struct point points[64]; CUgraph graph; };
 struct CUgraph_st { uint64_t id; bool invalid, blocking; int count; struct op ops[64], destructor; CUstream last; };
 struct CUuserObject_st { struct op destructor; };
-struct mapping { CUdeviceptr addr; size_t bytes; CUdevice device; bool access[DEVICES]; };
+struct mapping { CUdeviceptr addr; size_t bytes; CUdevice device; bool access[DEVICES]; CUcontext whole; };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
@@ -44,6 +46,7 @@ static CUcontext primaries[DEVICES];
 static CUstream busy[MAX];
 static struct mapping mappings[MAX];
 static CUdevice page_devices[MAX]; // by file descriptor
+static size_t used_bytes[DEVICES];
 static _Atomic uint64_t last_id;
 static _Atomic CUresult fault;
 static _Atomic CUgraph capture;
@@ -54,7 +57,7 @@ static __thread CUstreamCaptureMode mode;
 
 static void unlock(int *held) { pthread_mutex_unlock(&lock); }
 static CUcontext current(void) { return stack[depth]; }
-static bool defect(const char *name) { return getenv("FAKE_CUDA") && !strcmp(getenv("FAKE_CUDA"), name); }
+static bool defect(const char *name) { return getenv("FAKE_CUDA") && strstr(getenv("FAKE_CUDA"), name); }
 static bool invalidate(void) { CUgraph g = capture; return g && (g->invalid = true); }
 static bool capturing(CUstream s) { return capture && s->graph == capture; }
 static CUstream init_stream(CUstream s, CUcontext context, bool blocking) {
@@ -76,6 +79,17 @@ static CUstream resolve(CUstream s) {
 static void await(struct point p) {
     LOCKED;
     while (p.stream->done < p.count) pthread_cond_wait(&progress, &lock);
+}
+
+static void await_context(CUcontext context) {
+    struct point points[MAX];
+    int count = 0;
+    {
+        LOCKED;
+        for (CUstream *s = busy; s < busy + MAX; s++)
+            if (*s && (*s)->context == context) points[count++] = (struct point){*s, (*s)->queued};
+    }
+    while (count) await(points[--count]);
 }
 
 static void run(struct op *op) {
@@ -214,8 +228,50 @@ static void *map(CUdeviceptr addr, size_t bytes, int protection, int fd) {
     return mmap((void *)addr, bytes, protection, flags, fd, 0);
 }
 
-CUresult cuMemGetInfo(size_t *available, size_t *total) { NEEDS_CONTEXT; *available = *total = TOTAL_BYTES; return fault; }
+static bool charge(CUdevice device, ssize_t bytes) {
+    LOCKED;
+    if (!defect("finite")) return bytes <= TOTAL_BYTES;
+    if (used_bytes[device] + bytes > TOTAL_BYTES) return false;
+    used_bytes[device] += bytes;
+    return true;
+}
+
+static bool reaches(struct mapping *m) { return !m || (m->whole ? m->whole == current() : m->access[current()->device]); }
+
+CUresult cuMemGetInfo(size_t *available, size_t *total) {
+    NEEDS_CONTEXT;
+    LOCKED;
+    *total = TOTAL_BYTES, *available = defect("under-reports") ? 0 : TOTAL_BYTES - used_bytes[current()->device];
+    return fault;
+}
+CUresult cuMemAlloc(CUdeviceptr *addr, size_t bytes) {
+    NEEDS_CONTEXT;
+    NEEDS_RELAXED;
+    CHECK(bytes, INVALID_VALUE);
+    CHECK(charge(current()->device, bytes), OUT_OF_MEMORY);
+    LOCKED;
+    struct mapping *m = mapping_at(0);
+    void *start = m ? map(0, bytes, PROT_READ | PROT_WRITE, -1) : MAP_FAILED;
+    CHECK(start != MAP_FAILED, OUT_OF_MEMORY);
+    *m = (struct mapping){*addr = (CUdeviceptr)start, bytes, current()->device, .whole = current()};
+    return OK;
+}
+CUresult cuMemFree(CUdeviceptr addr) {
+    NEEDS_CONTEXT;
+    NEEDS_RELAXED;
+    await_context(current());
+    size_t bytes;
+    {
+        LOCKED;
+        struct mapping *m = mapping_at(addr);
+        CHECK(m && m->whole == current() && m->addr == addr && !munmap((void *)addr, bytes = m->bytes), INVALID_VALUE);
+        m->bytes = 0;
+    }
+    charge(current()->device, -bytes);
+    return OK;
+}
 CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags option) {
+    CHECK(!defect("no-vmm"), NOT_SUPPORTED);
     *granularity = GRANULE;
     return OK;
 }
@@ -228,11 +284,16 @@ CUresult cuMemAddressReserve(CUdeviceptr *addr, size_t bytes, size_t align, CUde
 CUresult cuMemAddressFree(CUdeviceptr addr, size_t bytes) { CHECK(!munmap((void *)addr, bytes), INVALID_VALUE); return OK; }
 CUresult cuMemCreate(CUmemGenericAllocationHandle *page, size_t bytes, const CUmemAllocationProp *prop, unsigned long long flags) {
     CHECK(prop->type == CU_MEM_ALLOCATION_TYPE_PINNED && prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
-    CHECK(bytes <= TOTAL_BYTES && !ftruncate(*page = memfd_create("page", 0), bytes), OUT_OF_MEMORY);
+    CHECK(!defect("no-vmm"), NOT_SUPPORTED);
+    CHECK(charge(prop->location.id, bytes) && !ftruncate(*page = memfd_create("page", 0), bytes), OUT_OF_MEMORY);
     page_devices[*page % MAX] = prop->location.id;
     return OK;
 }
-CUresult cuMemRelease(CUmemGenericAllocationHandle page) { CHECK(!close(page), INVALID_VALUE); return OK; }
+CUresult cuMemRelease(CUmemGenericAllocationHandle page) {
+    struct stat file;
+    CHECK(!fstat(page, &file) && charge(page_devices[page % MAX], -file.st_size) && !close(page), INVALID_VALUE);
+    return OK;
+}
 CUresult cuMemMap(CUdeviceptr addr, size_t bytes, size_t offset, CUmemGenericAllocationHandle page, unsigned long long flags) {
     LOCKED;
     CHECK(!offset && !mapping_at(addr) && map(addr, bytes, PROT_READ | PROT_WRITE, page) != MAP_FAILED, INVALID_VALUE);
@@ -265,7 +326,7 @@ CUresult cuMemFreeHost(void *memory) { NEEDS_RELAXED; free(memory); return OK; }
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t bytes, CUstream s) {
     NEEDS_CONTEXT;
     struct mapping *to = mapping_at(dst), *from = mapping_at(src);
-    CHECK((!to || to->access[current()->device]) && (!from || from->access[current()->device]), INVALID_VALUE);
+    CHECK(reaches(to) && reaches(from), INVALID_VALUE);
     CUresult r = push_in_context(s, (struct op){COPY, .dst = (char *)dst, .src = (char *)src, .count = bytes});
     return r || to || from || capturing(resolve(s)) ? r : cuStreamSynchronize(s);
 }
