@@ -10,6 +10,7 @@ bool gp_forked;
 __thread bool gp_in_host_function;
 
 static pthread_key_t last_error; // its destructor frees the message when the thread exits
+static __thread bool last_error_is_hopeless __attribute__((tls_model("initial-exec")));
 
 static void on_fork_child(void) { gp_forked = true; }
 
@@ -19,7 +20,8 @@ __attribute__((constructor(101))) static void process_init(void) {
   pthread_atfork(NULL, NULL, on_fork_child);
 }
 
-void gp_set_error(char *message) {
+void gp_set_error(char *message, bool hopeless) {
+  last_error_is_hopeless = hopeless;
   free(pthread_getspecific(last_error));
   if (pthread_setspecific(last_error, message) != 0) free(message);
 }
@@ -31,7 +33,7 @@ gpupool_status gp_refuse(const char *call) {
                 : "inside a host function, which may only close, release or discard handles; to do "
                   "more when work finishes, have a fence notify you";
   char *message;
-  gp_set_error(asprintf(&message, "%s cannot be called %s", call, why) < 0 ? NULL : message);
+  gp_set_error(asprintf(&message, "%s cannot be called %s", call, why) < 0 ? NULL : message, false);
   return gp_forked ? GPUPOOL_ERR_FORKED : GPUPOOL_ERR_UNSUPPORTED;
 }
 
@@ -47,5 +49,7 @@ PUBLIC const char *gpupool_last_error(void) {
   const char *message = pthread_getspecific(last_error);
   return message ? message : "";
 }
+
+PUBLIC bool gpupool_last_error_is_hopeless(void) { return last_error_is_hopeless; }
 
 PUBLIC void gpupool_string_free(char *string) { free(string); }

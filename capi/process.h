@@ -24,7 +24,7 @@ static inline bool gp_barred(void) { return UNLIKELY(gp_forked | gp_in_host_func
 HIDDEN gpupool_status gp_refuse(const char *call);
 
 // Makes message, which came from malloc, this thread's last error.
-HIDDEN void gp_set_error(char *message);
+HIDDEN void gp_set_error(char *message, bool hopeless);
 
 HIDDEN void gp_quiesce_at_exit(void);
 HIDDEN void gp_run_destroy(uintptr_t destroy, uintptr_t user_data, bool in_stream);

@@ -20,11 +20,12 @@ func statusOf(err error) int32 {
 
 // fail makes err the thread's last error. An export runs on its caller's thread throughout.
 func fail(err error) int32 {
-	C.gp_set_error(C.CString(err.Error()))
+	code, hopeless := core.ErrInternal, false
 	if known, ok := errors.AsType[*core.Error](err); ok {
-		return int32(known.Code)
+		code, hopeless = known.Code, known.Hopeless
 	}
-	return int32(core.ErrInternal)
+	C.gp_set_error(C.CString(err.Error()), C.bool(hopeless))
+	return int32(code)
 }
 
 // catch, deferred, keeps a panic from crossing into C. A call without a status passes nil.

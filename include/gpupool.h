@@ -51,6 +51,11 @@ uint32_t gpupool_abi_version(void);
  */
 const char *gpupool_last_error(void);
 
+/* Reports whether that failure was GPUPOOL_ERR_OUT_OF_MEMORY for a request that can never fit, such
+ * as one above the pool's limit. Freeing memory and trying again is then in vain.
+ */
+bool gpupool_last_error_is_hopeless(void);
+
 /* Frees a string that a call has handed to the caller. NULL is allowed. */
 void gpupool_string_free(char *string);
 

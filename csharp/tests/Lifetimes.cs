@@ -71,6 +71,16 @@ internal static class Lifetimes
     }
 
     [Test]
+    public static void GarbageIsNotCollectedForARequestThatCanNeverFit()
+    {
+        using var rig = new Rig(limit: 64 * Rig.MiB);
+        Garbage.Collect(); // so that no collection is about to come by itself
+        int collections = GC.CollectionCount(GC.MaxGeneration);
+        Assert.Throws<GpuOutOfMemoryException>(() => rig.Pool.Alloc<byte>(65 * Rig.MiB, rig.A), "limit");
+        Assert.Equal(collections, GC.CollectionCount(GC.MaxGeneration));
+    }
+
+    [Test]
     public static void UsingEndsAScopeOnAnErrorPath()
     {
         using var rig = new Rig();

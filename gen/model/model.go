@@ -201,7 +201,7 @@ type Func struct {
 	Borrowed   bool // the handles that it returns are not the caller's to end
 	Frees      bool // it only gives something back, so in a forked child it does nothing and succeeds
 	Queued     bool // it only queues an address, which C does where it can, so a host function may call it
-	Retry      bool // on running out of memory, wrappers collect garbage and call it once more
+	Retry      bool // on running out of memory, unless that is hopeless, wrappers collect garbage and call it once more
 	Opens      bool // it may start a driver
 }
 

@@ -28,6 +28,9 @@ pub type gpupool_destroy = Option<unsafe extern "C" fn(user_data: *mut c_void)>;
 const libraryPreamble = `/// Explains the last failure on this thread, until the next one.
 pub gpupool_last_error: unsafe extern "C" fn() -> *const c_char,
 
+/// Whether that failure was a request for memory that can never fit, whatever is freed.
+pub gpupool_last_error_is_hopeless: unsafe extern "C" fn() -> bool,
+
 /// Frees a string that a call has handed to the caller.
 pub gpupool_string_free: unsafe extern "C" fn(string: *mut c_char),`
 
@@ -98,7 +101,7 @@ func (w sysWriter) library(calls []*model.Func) {
 	})
 	w.Line("\nsuper::resolve! {")
 	w.block("", func() {
-		w.Line("gpupool_last_error\ngpupool_string_free")
+		w.Line("gpupool_last_error\ngpupool_last_error_is_hopeless\ngpupool_string_free")
 		for _, f := range calls {
 			w.Line("%s", f.C)
 		}

@@ -79,11 +79,19 @@ class Library:
     def call_or_collect(self, symbol: str, *args: object) -> None:
         """Tries once more on running out of memory, in case garbage was holding it."""
         status = self.function(symbol)(*args)
-        if status == OUT_OF_MEMORY:
+        if status == OUT_OF_MEMORY and not self._last_error_is_hopeless():
             gc.collect()
             self.call(symbol, *args)
         elif status:
             raise self.error(status)
+
+    def _last_error_is_hopeless(self) -> bool:
+        try:
+            ask = self.function("gpupool_last_error_is_hopeless")
+        except LibraryError:  # an older library cannot tell
+            return False
+        ask.restype = ct.c_bool
+        return bool(ask())
 
     def call_void(self, symbol: str, *args: object) -> None:
         self.function(symbol)(*args)

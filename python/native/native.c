@@ -7,6 +7,7 @@
 #include <string.h>
 
 static __typeof__(gpupool_last_error) *last_error;
+static __typeof__(gpupool_last_error_is_hopeless) *last_error_is_hopeless; // null in an older library
 static __typeof__(gpupool_string_free) *string_free;
 static PyObject *errors;
 
@@ -47,6 +48,10 @@ static bool wrong_type(PyObject *value, const char *name, const char *wanted) {
   if (type) PyErr_Format(PyExc_TypeError, "%s must be %s, not %U", name, wanted, type);
   Py_XDECREF(type);
   return false;
+}
+
+bool collecting_may_help(gpupool_status status) {
+  return status == GPUPOOL_ERR_OUT_OF_MEMORY && !(last_error_is_hopeless && last_error_is_hopeless());
 }
 
 // PyGC_Collect would do nothing while the collector is disabled.
@@ -269,6 +274,7 @@ static PyObject *bind(PyObject *module, PyObject *handle) {
   void *library = PyLong_AsVoidPtr(handle);
   if (!library) return NULL;
   last_error = dlsym(library, "gpupool_last_error");
+  last_error_is_hopeless = dlsym(library, "gpupool_last_error_is_hopeless");
   string_free = dlsym(library, "gpupool_string_free");
   discard = dlsym(library, "gpupool_discard");
   bind_cupy(library);

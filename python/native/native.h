@@ -41,12 +41,12 @@ extern const char fingerprint[];
     if (status) return raise_status(status); \
   } while (0)
 
-// Garbage may be what holds the memory, so running out earns one more try.
+// Garbage may be what holds the memory, so running out earns one more try, unless it is hopeless.
 #define CHECK_OR_COLLECT(call)                 \
   do {                                         \
     gpupool_status first;                      \
     WITHOUT_GIL(first = call);                 \
-    if (first == GPUPOOL_ERR_OUT_OF_MEMORY) {  \
+    if (collecting_may_help(first)) {          \
       if (!collect_garbage()) return NULL;     \
       CHECK(call);                             \
     } else if (first) {                        \
@@ -63,6 +63,7 @@ extern const char fingerprint[];
   } while (0)
 
 PyObject *raise_status(gpupool_status status);
+bool collecting_may_help(gpupool_status status);
 bool collect_garbage(void);
 bool has_arity(Py_ssize_t count, Py_ssize_t wanted);
 bool has_fields(PyObject *fields, const char *name, Py_ssize_t wanted);

@@ -122,6 +122,17 @@ def test_garbage_is_collected_before_running_out(device):
         assert isinstance(raised.value, gpupool.OutOfMemoryError)
 
 
+@pytest.mark.parametrize("call", ["alloc", "alloc_raw"])
+def test_garbage_is_not_collected_for_a_request_that_can_never_fit(device, monkeypatch, call):
+    collections = []
+    monkeypatch.setattr(gc, "collect", lambda: collections.append(True))
+    with gpupool.Pool(device, limit=64 << 20) as pool, pool.alloc(48 << 20):
+        for size, expected in (65 << 20, 0), (48 << 20, 1):
+            with pytest.raises(gpupool.OutOfMemoryError, match=f"{size} bytes"):
+                getattr(pool, call)(size, stream=pool.new_stream())
+            assert len(collections) == expected
+
+
 def test_a_pressure_handler_may_free(device):
     with gpupool.Pool(device, limit=64 << 20) as pool:
         cache, asked = pool.alloc(48 << 20), []

@@ -99,6 +99,22 @@ def test_running_out_raises_cupys_error_and_a_low_limit_is_accepted(under_cupy):
     """)
 
 
+def test_garbage_is_collected_only_for_a_request_that_might_fit(under_cupy):
+    under_cupy("""
+        import gc
+        collections = []
+        gc.collect = lambda: collections.append(True)
+        memory.set_limit(64 * MIB)
+        held = memory.malloc(48 * MIB)
+        for size, expected in (65 * MIB, 0), (48 * MIB, 1):
+            try:
+                memory.malloc(size)
+                sys.exit("it fitted")
+            except cupy.cuda.memory.OutOfMemoryError:
+                assert len(collections) == expected
+    """)
+
+
 def test_no_interrupt_is_lost_and_none_leaks(under_cupy):
     under_cupy("""
         import signal

@@ -52,7 +52,7 @@ internal static class Loader
         if (version != Native.AbiVersion)
             throw Mismatch($"has ABI version {version}, but this assembly needs version {Native.AbiVersion}");
 
-        foreach (string symbol in Native.Symbols)
+        foreach (string symbol in Native.Symbols.Append(nameof(Native.gpupool_last_error_is_hopeless)))
         {
             if (!NativeLibrary.TryGetExport(library, symbol, out _))
                 throw Mismatch($"is older than this assembly: it lacks {symbol}");

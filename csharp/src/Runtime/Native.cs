@@ -13,5 +13,9 @@ internal static unsafe partial class Native
     internal static partial byte* gpupool_last_error();
 
     [LibraryImport(Loader.Name)]
+    [return: MarshalAs(UnmanagedType.U1)]
+    internal static partial bool gpupool_last_error_is_hopeless();
+
+    [LibraryImport(Loader.Name)]
     internal static partial void gpupool_string_free(byte* text);
 }

@@ -11,7 +11,7 @@ internal static class Status
         if (code != Code.Ok) Throw(code);
     }
 
-    /// <summary>Is <see cref="Check"/>, but answers a lack of memory by collecting garbage.</summary>
+    /// <summary>Is <see cref="Check"/>, but answers a lack of memory by collecting garbage, unless that is hopeless.</summary>
     internal static bool ShouldRetry(Code code)
     {
         if (code == Code.Ok) return false;
@@ -23,7 +23,7 @@ internal static class Status
 
     private static void CollectOrThrow(Code code)
     {
-        if (code != Code.OutOfMemory) Throw(code);
+        if (code != Code.OutOfMemory || Native.gpupool_last_error_is_hopeless()) Throw(code);
         GC.Collect();
         GC.WaitForPendingFinalizers();
     }

@@ -410,6 +410,9 @@ pub struct Library {
     /// Explains the last failure on this thread, until the next one.
     pub gpupool_last_error: unsafe extern "C" fn() -> *const c_char,
 
+    /// Whether that failure was a request for memory that can never fit, whatever is freed.
+    pub gpupool_last_error_is_hopeless: unsafe extern "C" fn() -> bool,
+
     /// Frees a string that a call has handed to the caller.
     pub gpupool_string_free: unsafe extern "C" fn(string: *mut c_char),
 
@@ -1214,6 +1217,7 @@ pub struct Library {
 
 super::resolve! {
     gpupool_last_error
+    gpupool_last_error_is_hopeless
     gpupool_string_free
     gpupool_quiesce
     gpupool_discard
