@@ -9,13 +9,25 @@ import pytest
 
 FAKE_GPU = Path(__file__).parents[2] / "build/fake-cuda"
 
-STAND_IN = """
+STAND_IN = '''
 import ctypes, sys
 from contextlib import nullcontext
-from types import SimpleNamespace as Names
+
+from cupy_backends.cuda.api import runtime
+
+def export(name, function):
+    """Replaces a C function for the Cython modules, and the adapter, that are yet to import it."""
+    ctypes.pythonapi.PyCapsule_SetPointer(ctypes.py_object(runtime.__pyx_capi__[name]), function)
+
+# Each takes a flag, which is 0, and returns an int. Like CuPy's own, abs runs no Python code.
+Function = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int)
+count_devices, get_device = Function(lambda flag: 2), ctypes.CDLL(None).abs
+vars(runtime).update(getDevice=int)
+{setup}
+export("getDeviceCount", count_devices)
+export("getDevice", get_device)
 
 import cupy
-from cupy.cuda import runtime
 
 libcuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 libcuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
@@ -48,25 +60,42 @@ class MemoryPool:
     free_all_blocks = n_free_blocks = used_bytes = free_bytes = set_limit = malloc
     total_bytes = get_limit = lambda self: 0
 
-vars(runtime).update(getDevice=int, memGetInfo=int, streamBeginCapture=begin, streamEndCapture=end)
+vars(runtime).update(memGetInfo=int, streamBeginCapture=begin, streamEndCapture=end)
 vars(cupy.cuda).update(MemoryPool=MemoryPool, Stream=Stream, Device=nullcontext)
 cupy.cuda.stream._BaseStream, cupy._default_memory_pool = Stream, MemoryPool()
-cupy.cuda.get_current_stream = {0: Names(ptr=0)}.get  # which, like CuPy's, runs no Python code
+{variant}
 gpupool.cupy.install()
 memory, MIB = cupy.get_default_memory_pool(), 1 << 20
-"""
+'''
+
+VARIANTS = {
+    "as released": "",
+    # A later CuPy may drop an export, change one's signature, or give a class another field.
+    "changed inside": """
+        from cupy_backends.cuda import stream as backend
+        del runtime.__pyx_capi__["getDevice"]
+        backend.__pyx_capi__["get_stream_ptr"] = backend.__pyx_capi__["is_ptds_enabled"]
+
+        class MemoryPointer(cupy.cuda.MemoryPointer):
+            __slots__ = ("field",)
+
+        cupy.cuda.MemoryPointer = MemoryPointer
+    """,
+}
 
 
-@pytest.fixture
-def under_cupy(python):
+@pytest.fixture(params=VARIANTS)
+def under_cupy(python, request):
     if not (FAKE_GPU / "libcuda.so.1").exists():
         pytest.skip("needs the fake GPU: make build/fake-cuda")
     if not importlib.util.find_spec("cupy"):
         pytest.skip("needs CuPy")
 
-    def run(script, **environment):
+    def run(script, setup="", **environment):
         path = os.pathsep.join(filter(None, [str(FAKE_GPU), os.environ.get("LD_LIBRARY_PATH")]))
-        python(STAND_IN + textwrap.dedent(script), LD_LIBRARY_PATH=path, **environment)
+        variant = textwrap.dedent(VARIANTS[request.param])
+        stand_in = STAND_IN.format(setup=setup, variant=variant)
+        python(stand_in + textwrap.dedent(script), LD_LIBRARY_PATH=path, **environment)
 
     return run
 
@@ -80,6 +109,55 @@ def test_blocks_are_aligned_counted_and_freed(under_cupy):
         del held
         memory.free_all_blocks()
         assert memory.total_bytes() == 0
+    """)
+
+
+def test_a_block_is_for_the_current_device(under_cupy):
+    under_cupy(
+        """
+        pointer = memory.malloc(700)
+        assert (pointer.device_id, pointer.mem.device_id) == (1, 1)
+        assert pointer.ptr == pointer.mem.ptr == (pointer + 8).ptr - 8 != 0
+        assert [gpupool.default_pool(f"cuda:{i}").stats().live_bytes for i in (0, 1)] == [0, 1024]
+        """,
+        setup="get_device, runtime.getDevice = Function(lambda flag: 1), lambda: 1",
+    )
+
+
+def test_a_block_is_for_the_current_stream(under_cupy):
+    under_cupy("""
+        stream = Stream()
+        with cupy.cuda.ExternalStream(stream.ptr, 0):
+            begin(stream.ptr)
+            in_graph = memory.malloc(MIB).ptr
+            assert end(stream.ptr) == 0
+            assert memory.malloc(MIB).ptr != in_graph
+    """)
+
+
+def test_cupys_public_interface_is_called_only_where_a_shortcut_is_missing(under_cupy):
+    under_cupy("""
+        from cupy_backends.cuda import stream as backend
+        from gpupool import _cupy_pool
+        asked = []
+        get_stream, is_changed = cupy.cuda.get_current_stream, "MemoryPointer" in globals()
+
+        class Pointer(cupy.cuda.MemoryPointer):
+            __slots__ = ()
+
+            def __init__(self, *args):
+                asked.append("pointer")
+                super().__init__(*args)
+
+        cupy.cuda.MemoryPointer = Pointer
+        runtime.getDevice = lambda: asked.append("device") or 0
+        cupy.cuda.get_current_stream = lambda device: asked.append("stream") or get_stream(device)
+        malloc = _cupy_pool.MemoryPool().malloc
+        malloc(1)
+        asked.clear()
+        malloc(1)
+        on_13 = ["stream"] * ("get_stream_ptr" not in backend.__pyx_capi__)
+        assert asked == (["device", "stream", "pointer"] if is_changed else on_13), asked
     """)
 
 
