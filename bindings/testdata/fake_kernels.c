@@ -8,8 +8,6 @@
 #define SCALE ((CUfunction)1)
 #define IDLE ((CUfunction)2)  // takes the first two parameters and touches nothing, for the fuzzer
 
-static const size_t parameter_bytes[] = {8, 8, 4, 4};
-
 struct launch {
   const uint32_t *in;
   uint32_t *out;
@@ -28,6 +26,9 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
+#if FAKE_VERSION >= 12040
+static const size_t parameter_bytes[] = {8, 8, 4, 4};
+
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *bytes) {
   if (index >= (function == IDLE ? 2 : sizeof parameter_bytes / sizeof *parameter_bytes)) return CUDA_ERROR_INVALID_VALUE;
   *offset = 0;
@@ -35,6 +36,7 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, s
   *bytes = parameter_bytes[index];
   return CUDA_SUCCESS;
 }
+#endif
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) { return CUDA_SUCCESS; }
 

@@ -48,6 +48,8 @@ type Info struct {
 	// VirtualMemory says whether the device has addresses apart from pages. Without it, Reserve,
 	// CreatePage and Map fail with ErrUnsupported, and all its memory comes from AllocWhole.
 	VirtualMemory bool
+	// ContextEvents says whether the device has RecordContext. CUDA has it from 12.5.
+	ContextEvents bool
 	// ForeignStreams says whether callers can have streams that the pool did not make.
 	ForeignStreams bool
 	// AskCapture and AskID are the addresses of C functions like cuStreamIsCapturing and
@@ -124,8 +126,11 @@ type Events interface {
 	DestroyEvent(Event) error
 	Record(Event, Stream) error
 	// RecordContext covers all work queued so far, on destroyed streams too. It breaks any
-	// capture in the context.
+	// capture in the context. Without Info.ContextEvents it fails with ErrUnsupported.
 	RecordContext(Event) error
+	// SynchronizeContext blocks the host until all that RecordContext would cover has finished, and
+	// breaks captures as that does.
+	SynchronizeContext() error
 	Passed(Event) (bool, error)
 	// SynchronizeEvent blocks the host.
 	SynchronizeEvent(Event) error

@@ -1,6 +1,10 @@
 package cuda
 
-import "structs"
+import (
+	"structs"
+
+	"github.com/gpupool/gpupool/core/driver"
+)
 
 // This file is all that the driver knows of cuda.h. A test checks it against the header.
 
@@ -23,8 +27,18 @@ const (
 type proc struct {
 	symbol string
 	needs  need
-	addr   uintptr
+	// version is the CUDA that brought the function, if that is after oldestVersion.
+	version int32
+	addr    uintptr
 }
+
+// since marks a function that older drivers lack. Callers must ask whether it is bound.
+func (p *proc) since(version int32) *proc {
+	p.version = version
+	return p
+}
+
+func (p *proc) bound() bool { return p.addr != 0 }
 
 var procs []*proc
 
@@ -53,6 +67,7 @@ var (
 	cuCtxPushCurrent                  = declare("cuCtxPushCurrent_v2", nothing)
 	cuCtxPopCurrent                   = declare("cuCtxPopCurrent_v2", nothing)
 	cuCtxGetDevice                    = declare("cuCtxGetDevice", inContext)
+	cuCtxSynchronize                  = declare("cuCtxSynchronize", both)
 	cuThreadExchangeStreamCaptureMode = declare("cuThreadExchangeStreamCaptureMode", nothing)
 
 	cuMemGetInfo                  = declare("cuMemGetInfo_v2", both)
@@ -67,16 +82,19 @@ var (
 	cuMemAlloc                    = declare("cuMemAlloc_v2", both)
 	cuMemFree                     = declare("cuMemFree_v2", both)
 	cuMemHostAlloc                = declare("cuMemHostAlloc", both)
+	cuMemHostRegister             = declare("cuMemHostRegister_v2", both)
+	cuMemHostUnregister           = declare("cuMemHostUnregister", both)
 	cuMemFreeHost                 = declare("cuMemFreeHost", both)
 
-	cuStreamCreate         = declare("cuStreamCreate", both)
-	cuStreamDestroy        = declare("cuStreamDestroy_v2", both)
-	cuStreamSynchronize    = declare("cuStreamSynchronize", both)
-	cuStreamGetID          = declare("cuStreamGetId", nothing)
-	cuStreamGetCtx         = declare("cuStreamGetCtx", nothing)
-	cuStreamGetPrimaryCtx  = declare("cuStreamGetCtx_v2", nothing)
-	cuStreamIsCapturing    = declare("cuStreamIsCapturing", nothing)
-	cuStreamGetCaptureInfo = declare("cuStreamGetCaptureInfo_v3", nothing)
+	cuStreamCreate           = declare("cuStreamCreate", both)
+	cuStreamDestroy          = declare("cuStreamDestroy_v2", both)
+	cuStreamSynchronize      = declare("cuStreamSynchronize", both)
+	cuStreamGetID            = declare("cuStreamGetId", nothing)
+	cuStreamGetCtx           = declare("cuStreamGetCtx", nothing)
+	cuStreamGetPrimaryCtx    = declare("cuStreamGetCtx_v2", nothing).since(12050)
+	cuStreamIsCapturing      = declare("cuStreamIsCapturing", nothing)
+	cuStreamGetCaptureInfo   = declare("cuStreamGetCaptureInfo_v3", nothing).since(12030)
+	cuStreamGetCaptureInfoV2 = declare("cuStreamGetCaptureInfo_v2", nothing)
 
 	cuUserObjectCreate      = declare("cuUserObjectCreate", both)
 	cuUserObjectRelease     = declare("cuUserObjectRelease", both)
@@ -85,7 +103,7 @@ var (
 	cuEventCreate      = declare("cuEventCreate", both)
 	cuEventDestroy     = declare("cuEventDestroy_v2", both)
 	cuEventRecord      = declare("cuEventRecord", nothing)
-	cuCtxRecordEvent   = declare("cuCtxRecordEvent", both)
+	cuCtxRecordEvent   = declare("cuCtxRecordEvent", both).since(driver.ContextEventsVersion)
 	cuEventQuery       = declare("cuEventQuery", relaxed)
 	cuEventSynchronize = declare("cuEventSynchronize", relaxed)
 	cuStreamWaitEvent  = declare("cuStreamWaitEvent", nothing)
@@ -100,7 +118,7 @@ var (
 	cuModuleLoadDataEx  = declare("cuModuleLoadDataEx", both)
 	cuModuleUnload      = declare("cuModuleUnload", both)
 	cuModuleGetFunction = declare("cuModuleGetFunction", both)
-	cuFuncGetParamInfo  = declare("cuFuncGetParamInfo", both)
+	cuFuncGetParamInfo  = declare("cuFuncGetParamInfo", both).since(12040)
 	cuFuncGetAttribute  = declare("cuFuncGetAttribute", both)
 	cuFuncSetAttribute  = declare("cuFuncSetAttribute", both)
 	cuLaunchKernel      = declare("cuLaunchKernel", inContext)
@@ -134,7 +152,9 @@ const (
 	captureImplicit   result = 906 // CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
 	externalDevice    result = 911 // CUDA_ERROR_EXTERNAL_DEVICE
 
+	attributeSameAddress    = 91  // CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
 	attributeMaxSharedBytes = 97  // CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+	attributeHostRegister   = 99  // CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED
 	attributeVirtualMemory  = 102 // CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
 
 	allocationPinned   = 1 // CU_MEM_ALLOCATION_TYPE_PINNED
@@ -143,6 +163,8 @@ const (
 	granularityMinimum = 0 // CU_MEM_ALLOC_GRANULARITY_MINIMUM
 	hostAllocPortable  = 1 // CU_MEMHOSTALLOC_PORTABLE
 	hostAllocMapped    = 2 // CU_MEMHOSTALLOC_DEVICEMAP
+	registerPortable   = 1 // CU_MEMHOSTREGISTER_PORTABLE
+	registerMapped     = 2 // CU_MEMHOSTREGISTER_DEVICEMAP
 
 	streamNonBlocking  = 1 // CU_STREAM_NON_BLOCKING
 	eventDisableTiming = 2 // CU_EVENT_DISABLE_TIMING

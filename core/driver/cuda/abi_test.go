@@ -32,6 +32,9 @@ func TestABIMatchesTheHeader(t *testing.T) {
 		lines = append(lines, fmt.Sprintf(`_Static_assert(%s == %v, "%[1]s");`, expression, value))
 	}
 	for _, p := range procs {
+		if p == cuStreamGetCaptureInfoV2 { // which newer headers declare only for the driver's own use
+			continue
+		}
 		// A name that the header redefines is an older version, with another signature.
 		lines = append(lines, "#ifdef "+p.symbol, "#error "+p.symbol+" is superseded", "#endif")
 		assert("sizeof(&"+p.symbol+")", unsafe.Sizeof(p.addr))

@@ -21,6 +21,7 @@ type device struct {
 	info     driver.Info
 	// canCreatePages is what the hardware can do. info.VirtualMemory may be switched off besides.
 	canCreatePages bool
+	canRegister    bool
 	pageProp       allocationProp
 	mappings       mappings
 	kernels        kernels
@@ -85,7 +86,7 @@ func OpenContext(context uintptr) (driver.Device, error) {
 }
 
 func (d *device) open() (driver.Device, error) {
-	d.kernels.known = map[driver.Function]kernel{}
+	d.kernels.known, d.kernels.declared = map[driver.Function]kernel{}, map[driver.Module]signatures{}
 	err := d.describe()
 	if err == nil {
 		err = d.joinPeers()
@@ -109,6 +110,9 @@ func (d *device) describe() error {
 	if err != nil {
 		return err
 	}
+	if d.canRegister, err = d.allCanRegister(); err != nil {
+		return err
+	}
 	d.pageProp = allocationProp{kind: allocationPinned, location: d.location()}
 	granularity := cell{wholeGranularity}
 	if d.canCreatePages = virtual != 0; d.canCreatePages {
@@ -124,6 +128,7 @@ func (d *device) describe() error {
 		TotalBytes:     total.value,
 		Granularity:    granularity.value,
 		VirtualMemory:  d.canCreatePages && !driver.VirtualMemoryOff(),
+		ContextEvents:  cuCtxRecordEvent.bound(),
 		ForeignStreams: true,
 	}
 	return err

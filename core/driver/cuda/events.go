@@ -14,8 +14,13 @@ func (d *device) Record(e driver.Event, s driver.Stream) error {
 }
 
 func (d *device) RecordContext(e driver.Event) error {
+	if !cuCtxRecordEvent.bound() {
+		return driver.ErrNoContextEvents
+	}
 	return d.call(cuCtxRecordEvent, d.context, uintptr(e))
 }
+
+func (d *device) SynchronizeContext() error { return d.call(cuCtxSynchronize) }
 
 func (d *device) Passed(e driver.Event) (bool, error) {
 	r := d.try(cuEventQuery, cuEventQuery.needs, uintptr(e))

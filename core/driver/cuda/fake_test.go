@@ -20,9 +20,9 @@ import (
 var fakeSource string
 
 // buildFake returns the setting under which a process finds the fake library.
-func buildFake(t *testing.T) string {
+func buildFake(t *testing.T, flags ...string) string {
 	dir := t.TempDir()
-	cuda.Compile(t, fakeSource, "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic", "-o", filepath.Join(dir, "libcuda.so.1"))
+	cuda.Compile(t, fakeSource, append(flags, "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic", "-o", filepath.Join(dir, "libcuda.so.1"))...)
 	return "LD_LIBRARY_PATH=" + dir
 }
 
@@ -64,6 +64,19 @@ func TestDevicesWithoutVirtualMemory(t *testing.T) {
 	}
 }
 
+// Drivers 535 and 550.
+func TestOlderDrivers(t *testing.T) {
+	for _, version := range []string{"12020", "12040"} {
+		rerun(t, os.Args[0], "TestGPU", buildFake(t, "-DFAKE_VERSION="+version), "GPUPOOL_TEST_DEVICE=cuda")
+	}
+}
+
+// The library claims to be new, so it would be refused if a symbol that it lacks were looked for.
+func TestAForcedVersionBindsNothingNewer(t *testing.T) {
+	fake := buildFake(t, "-DFAKE_VERSION=12020")
+	rerun(t, os.Args[0], "TestGPUSuite$", fake, "GPUPOOL_TEST_DEVICE=cuda", "FAKE_CUDA=boasts", "GPUPOOL_CUDA_VERSION=12.2")
+}
+
 // Whatever CUDA says is free, all of the device can be had but for the 8 MiB that CUDA needs itself.
 func TestOnlyAFailedAllocationMeansFull(t *testing.T) {
 	defects := os.Getenv("FAKE_CUDA")
@@ -95,6 +108,30 @@ func TestOnlyAFailedAllocationMeansFull(t *testing.T) {
 	}
 }
 
+// The fake's own pinned memory is private, which tells it from a registered mapping.
+func TestLargePinnedMemoryIsRegisteredWherePossible(t *testing.T) {
+	defect := os.Getenv("FAKE_CUDA")
+	if defect == "" {
+		fake := buildFake(t)
+		for _, defect := range []string{"none", "no-register", "register-fails", "other-address"} {
+			rerun(t, os.Args[0], t.Name(), fake, "FAKE_CUDA="+defect)
+		}
+		return
+	}
+	d, _ := holdPrimary(t)
+	sharedMappings := func() int {
+		maps, err := os.ReadFile("/proc/self/maps")
+		require.NoError(t, err)
+		return strings.Count(string(maps), " rw-s ")
+	}
+	before, want := sharedMappings(), map[string]int{"none": 1}[defect]
+	addr, err := d.AllocPinned(8<<20 + 1)
+	require.NoError(t, err)
+	require.Equal(t, before+want, sharedMappings())
+	require.NoError(t, d.FreePinned(addr))
+	require.Equal(t, before, sharedMappings())
+}
+
 func exhaust[T any](t *testing.T, take func() (T, error)) (taken []T) {
 	for {
 		next, err := take()
@@ -115,7 +152,7 @@ func TestUnfitDriversAreRefused(t *testing.T) {
 		"no-device": {"(100)", true},
 		"no-count":  {"reports none", true},
 		"broken":    {"cuInit failed with CUDA_ERROR_UNKNOWN", false},
-		"old":       {"supports CUDA 12.4, and gpupool needs 12.5", false},
+		"old":       {"supports CUDA 12.1, and gpupool needs 12.2", false},
 	}
 	if want, ok := defects[os.Getenv("FAKE_CUDA")]; ok {
 		_, err := cuda.Open(0)

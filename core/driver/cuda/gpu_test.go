@@ -1,9 +1,11 @@
 package cuda_test
 
 import (
+	"errors"
 	"os"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -102,6 +104,22 @@ func TestGPUInvalidatedCapture(t *testing.T) {
 	require.Error(t, endErr)
 	require.NoError(t, d.Fault())
 	require.NoError(t, user.DestroyStream(s))
+}
+
+// On older drivers the pool's own thread may be waiting like this when a capture begins unannounced.
+func TestGPUCaptureBegunWhileTheContextIsSynchronized(t *testing.T) {
+	d, user := holdPrimary(t)
+	s, err := user.CreateStream()
+	require.NoError(t, err)
+	resume, synchronized := drivertest.Stall(t, d, driver.Legacy), make(chan error, 1)
+	go func() { synchronized <- d.SynchronizeContext() }()
+	time.Sleep(300 * time.Millisecond) // nothing shows that the call is under way
+	require.NoError(t, user.BeginCapture(s))
+	resume()
+	waitErr := <-synchronized
+	graph, err := user.EndCapture(s)
+	require.NoError(t, errors.Join(waitErr, err))
+	require.NoError(t, errors.Join(graph.Destroy(), user.DestroyStream(s)))
 }
 
 func TestGPUFaultIsSticky(t *testing.T) {

@@ -21,6 +21,8 @@ import (
 type kernels struct {
 	mu    sync.RWMutex
 	known map[driver.Function]kernel
+	// declared stands in for cuFuncGetParamInfo, where the driver lacks that.
+	declared map[driver.Module]signatures
 }
 
 type kernel struct {
@@ -42,6 +44,12 @@ func (d *device) LoadModule(image []byte) (driver.Module, error) {
 		pin(&pinner, &terminated[0]), uintptr(len(options)), pin(&pinner, &options), pin(&pinner, &values))
 	if text := strings.TrimSpace(unix.ByteSliceToString(log)); err != nil && text != "" {
 		return 0, fmt.Errorf("%w\n%s", err, text)
+	}
+	if err == nil && !cuFuncGetParamInfo.bound() {
+		declared := readSignatures(image)
+		d.kernels.mu.Lock()
+		defer d.kernels.mu.Unlock()
+		d.kernels.declared[driver.Module(module.value)] = declared
 	}
 	return driver.Module(module.value), err
 }
@@ -66,6 +74,7 @@ func cutShort(image []byte) bool {
 func (d *device) UnloadModule(m driver.Module) error {
 	d.kernels.mu.Lock()
 	maps.DeleteFunc(d.kernels.known, func(_ driver.Function, k kernel) bool { return k.module == m })
+	delete(d.kernels.declared, m)
 	d.kernels.mu.Unlock()
 	return d.call(cuModuleUnload, uintptr(m))
 }
@@ -75,7 +84,7 @@ func (d *device) Function(m driver.Module, name string) (driver.Function, []driv
 	if err != nil {
 		return 0, nil, fmt.Errorf("cannot find kernel %q: %w", name, err)
 	}
-	params, err := d.params(f)
+	params, err := d.params(m, name, f)
 	if err == nil {
 		err = d.allowAllSharedMemory(f)
 	}
@@ -99,8 +108,22 @@ func (d *device) lookUp(m driver.Module, name string) (driver.Function, error) {
 	return driver.Function(f.value), err
 }
 
-// params asks for one after another until CUDA refuses, as no call gives their number.
-func (d *device) params(f driver.Function) ([]driver.Param, error) {
+func (d *device) params(m driver.Module, name string, f driver.Function) ([]driver.Param, error) {
+	if cuFuncGetParamInfo.bound() {
+		return d.askParams(f)
+	}
+	d.kernels.mu.RLock()
+	defer d.kernels.mu.RUnlock()
+	params, ok := d.kernels.declared[m][name]
+	if !ok {
+		return nil, fmt.Errorf("cannot read the parameters of kernel %q from its image, "+
+			"which before CUDA 12.4 must be PTX or a cubin, with numbers and arrays as parameters: %w", name, driver.ErrUnsupported)
+	}
+	return params, nil
+}
+
+// askParams asks for one after another until CUDA refuses, as no call gives their number.
+func (d *device) askParams(f driver.Function) ([]driver.Param, error) {
 	s := borrow()
 	defer s.release()
 	offset, size := &s.cells[0], &s.cells[1]

@@ -3,6 +3,7 @@ package cuda
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 
@@ -13,8 +14,8 @@ import (
 
 const (
 	libraryName = "libcuda.so.1"
-	// oldestVersion is 12.5, which brought cuCtxRecordEvent.
-	oldestVersion = 12050
+	// oldestVersion is 12.2, that of driver 535.
+	oldestVersion = 12020
 )
 
 // load opens and initializes the library. CUDA never recovers from a failure of that.
@@ -34,10 +35,11 @@ var load = sync.OnceValue(func() error {
 	if err := bind(library, cuInit, cuDriverGetVersion, cuGetErrorName, cuGetErrorString); err != nil {
 		return err
 	}
-	if err := initialize(); err != nil {
+	version, err := initialize()
+	if err != nil {
 		return err
 	}
-	return bind(library, procs...)
+	return bind(library, slices.DeleteFunc(slices.Clone(procs), func(p *proc) bool { return p.version > version })...)
 })
 
 // notInstalled reads a loader's message, which may be translated. It begins with the bare name
@@ -58,20 +60,26 @@ func bind(library uintptr, wanted ...*proc) error {
 	return nil
 }
 
-func initialize() error {
+// initialize returns the version of CUDA to go by.
+func initialize() (int32, error) {
+	newest, err := driver.NewestCUDAVersion()
+	if err != nil {
+		return 0, err
+	}
 	if r := cuInit.call(0); r != success {
-		return newError(cuInit, r)
+		return 0, newError(cuInit, r)
 	}
 	s := borrow()
 	defer s.release()
 	if r := cuDriverGetVersion.call(s.cells[0].addr()); r != success {
-		return newError(cuDriverGetVersion, r)
+		return 0, newError(cuDriverGetVersion, r)
 	}
-	if version := *s.cells[0].int32(); version < oldestVersion {
-		return fmt.Errorf("the NVIDIA driver supports CUDA %s, and gpupool needs %s or later",
+	version := min(*s.cells[0].int32(), newest)
+	if version < oldestVersion {
+		return 0, fmt.Errorf("the NVIDIA driver supports CUDA %s, and gpupool needs %s or later",
 			versionName(version), versionName(oldestVersion))
 	}
-	return nil
+	return version, nil
 }
 
 func versionName(version int32) string { return fmt.Sprintf("%d.%d", version/1000, version%1000/10) }

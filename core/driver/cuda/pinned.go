@@ -2,17 +2,18 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
-
-	"github.com/gpupool/gpupool/core/driver"
 )
 
 const (
 	pinnedAlign = 4 << 10
 	// CUDA packs allocations below this size side by side. Larger ones begin on a page.
 	pinnedPackedBelow = 2 << 20
+	// registerFrom is the size from which registering a mapping of our own beats cuMemHostAlloc.
+	registerFrom = 4 << 20
 )
 
 // pinned lists the pinned allocations of all devices.
@@ -24,23 +25,71 @@ type pinnedRanges struct {
 }
 
 // pinnedRange is the aligned part, from start to end, of the allocation at base.
-type pinnedRange struct{ base, start, end uint64 }
+type pinnedRange struct {
+	base, start, end uint64
+	mapping          []byte // if the memory is ours, and only registered with CUDA
+}
+
+// allCanRegister reports whether every device reaches registered memory at the host's address.
+func (c *caller) allCanRegister() (bool, error) {
+	count, err := c.getInt(cuDeviceGetCount)
+	if err != nil {
+		return false, err
+	}
+	for ordinal := range uintptr(count) {
+		handle, err := c.getInt(cuDeviceGet, ordinal)
+		if err != nil {
+			return false, err
+		}
+		for _, attribute := range []uintptr{attributeHostRegister, attributeSameAddress} {
+			if has, err := c.getInt(cuDeviceGetAttribute, attribute, uintptr(handle)); has == 0 || err != nil {
+				return false, err
+			}
+		}
+	}
+	return true, nil
+}
+
+// pinningLarge keeps two large requests from both counting on the same room.
+var pinningLarge sync.Mutex
 
 func (d *device) AllocPinned(bytes uint64) (uint64, error) {
+	if bytes >= registerFrom {
+		pinningLarge.Lock()
+		defer pinningLarge.Unlock()
+	}
+	if err := checkHostRoom(bytes); err != nil {
+		return 0, err
+	}
+	if bytes >= registerFrom && d.canRegister {
+		if addr, err := d.register(bytes); err == nil { // a sandbox may refuse what CUDA itself can do
+			return addr, nil
+		}
+	}
 	padded := bytes
 	if bytes < pinnedPackedBelow {
 		padded += pinnedAlign
-	}
-	if padded>>62 != 0 {
-		return 0, driver.ErrOutOfMemory
 	}
 	base, err := d.get(cuMemHostAlloc, uintptr(padded), hostAllocPortable|hostAllocMapped)
 	if err != nil {
 		return 0, err
 	}
 	start := (base.value + pinnedAlign - 1) &^ (pinnedAlign - 1)
-	pinned.add(pinnedRange{base.value, start, start + bytes})
+	pinned.add(pinnedRange{base: base.value, start: start, end: start + bytes})
 	return start, nil
+}
+
+func (d *device) register(bytes uint64) (uint64, error) {
+	mapping, err := mapShared(bytes)
+	if err != nil {
+		return 0, err
+	}
+	addr := uint64(addressOf(&mapping[0]))
+	if err := d.call(cuMemHostRegister, uintptr(addr), uintptr(len(mapping)), registerPortable|registerMapped); err != nil {
+		return 0, errors.Join(err, unmap(mapping))
+	}
+	pinned.add(pinnedRange{addr, addr, addr + bytes, mapping})
+	return addr, nil
 }
 
 func (d *device) FreePinned(addr uint64) error {
@@ -49,11 +98,15 @@ func (d *device) FreePinned(addr uint64) error {
 	if !ok {
 		return fmt.Errorf("there is no pinned allocation at %#x", addr)
 	}
-	err := d.call(cuMemFreeHost, uintptr(r.base))
-	if err != nil {
-		pinned.add(r)
+	free := cuMemFreeHost
+	if r.mapping != nil {
+		free = cuMemHostUnregister
 	}
-	return err
+	if err := d.call(free, uintptr(r.base)); err != nil {
+		pinned.add(r)
+		return err
+	}
+	return unmap(r.mapping)
 }
 
 func (p *pinnedRanges) search(addr uint64) (index int, startsThere bool) {

@@ -48,7 +48,7 @@ func (d *device) StreamContext(s driver.Stream) (uintptr, error) {
 		return d.context, nil
 	}
 	context, r := d.ask(cuStreamGetCtx, s)
-	if r != success || uintptr(context.value) == d.context {
+	if r != success || uintptr(context.value) == d.context || !cuStreamGetPrimaryCtx.bound() {
 		return uintptr(context.value), d.check(cuStreamGetCtx, r)
 	}
 	// A green context is a part of the primary one, whose memory and events it shares.
@@ -76,7 +76,11 @@ func (d *device) captureInfo(s driver.Stream) (id uint64, graph uintptr, err err
 	out := borrow()
 	defer out.release()
 	statusOut, idOut, graphOut := &out.cells[0], &out.cells[1], &out.cells[2]
-	err = d.callOn(s, cuStreamGetCaptureInfo, uintptr(s), statusOut.addr(), idOut.addr(), graphOut.addr(), 0, 0, 0)
+	ask := cuStreamGetCaptureInfo
+	if !ask.bound() {
+		ask = cuStreamGetCaptureInfoV2 // which differs only in the parameters that are left null
+	}
+	err = d.callOn(s, ask, uintptr(s), statusOut.addr(), idOut.addr(), graphOut.addr(), 0, 0, 0)
 	switch status := *statusOut.int32(); {
 	case err != nil || status == captureStatusNone:
 		return 0, 0, err

@@ -127,6 +127,9 @@ func captureSurvivesOtherCalls(r *rig) {
 		survives("FreeBytes", err)
 		host, err := d.AllocPinned(64)
 		survives("AllocPinned", err)
+		large, err := d.AllocPinned(8 << 20)
+		survives("a large AllocPinned", err)
+		survives("a large FreePinned", d.FreePinned(large))
 
 		other, err := d.CreateStream()
 		survives("CreateStream", err)
@@ -182,10 +185,8 @@ func graphEndsAfterItsLaunches(r *rig) {
 	r.isHeld(r.mark(s))
 	r.False(ended.Load(), "the graph has ended with a launch pending")
 	resume()
-	all := r.event()
 	r.eventually(func() bool {
-		r.NoError(r.d.RecordContext(all))
-		r.NoError(r.d.SynchronizeEvent(all))
+		r.NoError(r.d.SynchronizeContext())
 		return ended.Load()
 	})
 }

@@ -179,13 +179,15 @@ func pageableCopies(r *rig) {
 
 func pinnedMemory(r *rig) {
 	s := r.stream()
-	for _, size := range []uint64{1, 100, 4096, 5000, 2<<20 - 1, 2 << 20, 3<<20 + 1} {
+	for _, size := range []uint64{1, 100, 4096, 5000, 2<<20 - 1, 2 << 20, 3<<20 + 1, 9<<20 + 1} {
 		addr, view := r.pinned(size)
 		r.Zero(addr%4096, "%d bytes", size)
 		r.fill(addr, 5, size, s)
 		r.NoError(r.d.SynchronizeStream(s))
 		r.True(bytes.Equal(repeated(5, len(view)), view), "%d bytes", size)
 	}
+	_, err := r.d.AllocPinned(1 << 50)
+	r.ErrorIs(err, driver.ErrOutOfMemory)
 }
 
 func pinnedCopyDoesNotBlock(r *rig) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,6 +18,7 @@ var orderScenarios = []scenario{
 	{"WaitTakesTheEventAsItIs", waitTakesTheEventAsItIs},
 	{"EventIgnoresLaterWork", eventIgnoresLaterWork},
 	{"ContextEventCoversDestroyedStreams", contextEventCoversDestroyedStreams},
+	{"SynchronizingCoversDestroyedStreams", synchronizingCoversDestroyedStreams},
 	{"StreamIdentity", streamIdentity},
 	{"LegacyStream", legacyStream},
 	{"TwoDevices", twoDevices},
@@ -85,6 +87,10 @@ func eventIgnoresLaterWork(r *rig) {
 }
 
 func contextEventCoversDestroyedStreams(r *rig) {
+	if !r.d.Info().ContextEvents {
+		r.ErrorIs(r.d.RecordContext(r.event()), driver.ErrUnsupported)
+		return
+	}
 	host, view := r.pinned(64)
 	doomed, all := must(r.d.CreateStream())(r), r.event()
 	resume := r.stall(doomed)
@@ -94,6 +100,18 @@ func contextEventCoversDestroyedStreams(r *rig) {
 	r.False(must(r.d.Passed(all))(r))
 	resume()
 	r.passes(all)
+	r.Equal(repeated(4, 64), view)
+}
+
+func synchronizingCoversDestroyedStreams(r *rig) {
+	host, view := r.pinned(64)
+	clear(view)
+	doomed := must(r.d.CreateStream())(r)
+	resume := r.stall(doomed)
+	r.fill(host, 4, 64, doomed)
+	r.NoError(r.d.DestroyStream(doomed))
+	time.AfterFunc(5*time.Millisecond, resume)
+	r.NoError(r.d.SynchronizeContext())
 	r.Equal(repeated(4, 64), view)
 }
 

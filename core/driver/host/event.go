@@ -47,15 +47,30 @@ func (d *device) Record(handle driver.Event, s driver.Stream) error {
 }
 
 func (d *device) RecordContext(handle driver.Event) error {
+	if !d.info.ContextEvents {
+		return driver.ErrNoContextEvents
+	}
 	e := lockEvent(handle)
 	defer e.mu.Unlock()
-	e.points = e.points[:0]
-	for _, s := range streams.all() {
-		if tail := s.tail(); !tail.passed() && s.device.Load() == d {
-			e.points = append(e.points, tail)
-		}
+	e.points = d.appendTails(e.points[:0])
+	return d.Fault()
+}
+
+func (d *device) SynchronizeContext() error {
+	for _, p := range d.appendTails(nil) {
+		p.await()
 	}
 	return d.Fault()
+}
+
+// appendTails adds the end of each of the device's streams that has work.
+func (d *device) appendTails(points []point) []point {
+	for _, s := range streams.all() {
+		if tail := s.tail(); !tail.passed() && s.device.Load() == d {
+			points = append(points, tail)
+		}
+	}
+	return points
 }
 
 func (d *device) Passed(handle driver.Event) (bool, error) {

@@ -54,6 +54,10 @@ func Open(ordinal int) (driver.Device, error) {
 }
 
 func newDevice(ordinal int) (*device, error) {
+	version, err := driver.NewestCUDAVersion()
+	if err != nil {
+		return nil, err
+	}
 	var machine unix.Sysinfo_t
 	if err := unix.Sysinfo(&machine); err != nil {
 		return nil, systemError("sysinfo", err)
@@ -70,6 +74,7 @@ func newDevice(ordinal int) (*device, error) {
 		Context:       uintptr(ordinal) + 1,
 		TotalBytes:    totalBytes,
 		Granularity:   granularity,
+		ContextEvents: version >= driver.ContextEventsVersion,
 		VirtualMemory: pages.virtual,
 	}}
 	d.legacy = newStream(d)

@@ -31,6 +31,20 @@ func TestSuiteWithoutVirtualMemory(t *testing.T) {
 	drivertest.Run(t, open)
 }
 
+func TestSuiteWithoutContextEvents(t *testing.T) {
+	t.Setenv("GPUPOOL_CUDA_VERSION", "12.4")
+	require.False(t, openFirst(t).Info().ContextEvents)
+	drivertest.Run(t, open)
+}
+
+func TestBadVersionSetting(t *testing.T) {
+	for _, setting := range []string{"12", "12020", "12.2.1", "-1.0", "12.100"} {
+		t.Setenv("GPUPOOL_CUDA_VERSION", setting)
+		_, err := Open(0)
+		require.ErrorContains(t, err, "GPUPOOL_CUDA_VERSION must be", setting)
+	}
+}
+
 func TestAllocations(t *testing.T) { drivertest.RunAllocations(t, open) }
 
 func TestUnknownOrdinal(t *testing.T) {

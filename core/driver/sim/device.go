@@ -95,6 +95,7 @@ func (d *Device) Info() driver.Info {
 		TotalBytes:     d.m.config.CapacityBytes,
 		Granularity:    d.m.config.Granularity,
 		VirtualMemory:  !d.m.config.NoVirtualMemory,
+		ContextEvents:  !d.m.config.NoContextEvents,
 		ForeignStreams: true,
 	}
 }

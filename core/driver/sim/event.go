@@ -72,6 +72,9 @@ func (d *Device) Record(handle driver.Event, on driver.Stream) error {
 // RecordContext implements driver.Events.
 func (d *Device) RecordContext(handle driver.Event) error {
 	return d.onEvent("RecordContext", handle, func(e *event) (err error) {
+		if d.m.config.NoContextEvents {
+			return driver.ErrNoContextEvents
+		}
 		if e.context != d.context {
 			return d.m.report(WrongContext, "event %#x is of another context", handle)
 		}
@@ -82,6 +85,19 @@ func (d *Device) RecordContext(handle driver.Event) error {
 			e.recording = recording{recorded: true, moment: d.context.gather(func(*stream) bool { return true })}
 		}
 		return err
+	})
+}
+
+// SynchronizeContext implements driver.Events.
+func (d *Device) SynchronizeContext() error {
+	return d.do("SynchronizeContext", func() (err error) {
+		for _, capture := range d.context.captures {
+			err = d.m.breakCapture(capture, "the whole context is synchronized")
+		}
+		if err != nil {
+			return err
+		}
+		return d.m.await(d.context, d.context.gather(func(*stream) bool { return true }))
 	})
 }
 

@@ -37,6 +37,8 @@ type Config struct {
 
 	// NoVirtualMemory leaves the devices with whole allocations only.
 	NoVirtualMemory bool
+	// NoContextEvents takes RecordContext away, as drivers before CUDA 12.5 do.
+	NoContextEvents bool
 	// UnreportedBytes is how much less than the truth FreeBytes says, down to zero.
 	UnreportedBytes uint64
 	// AddressBytes bounds all reservations together, as ulimit -v does, and ReservationBytes each

@@ -14,7 +14,7 @@ import (
 func TestSuite(t *testing.T) {
 	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
-			m := sim.New(sim.Config{Seed: seed, Lazy: seed == 0, NoVirtualMemory: seed%4 == 3})
+			m := sim.New(sim.Config{Seed: seed, Lazy: seed == 0, NoVirtualMemory: seed%4 == 3, NoContextEvents: seed%4 == 2})
 			drivertest.Run(t, func(t *testing.T, ordinal int) (driver.Device, drivertest.User) {
 				d, err := m.Open(ordinal)
 				require.NoError(t, err)

@@ -37,7 +37,7 @@ func NewContext(t testing.TB, ordinal int) uintptr {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	Require(t)
-	context, err := create("cuCtxCreate_v4", 0, 0, uintptr(ordinal))
+	context, err := create("cuCtxCreate_v2", 0, uintptr(ordinal))
 	require.NoError(t, err)
 	_, err = create("cuCtxPopCurrent_v2")
 	require.NoError(t, err)

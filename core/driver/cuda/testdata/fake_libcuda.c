@@ -3,7 +3,10 @@
 // context, capture modes and peer access. It frees no handle, and knows one capture at a time.
 //
 // FAKE_CUDA lists defects, with commas: stub, no-device, no-count, broken, old, no-vmm, no-peers,
-// peers-taken, finite (memory runs out) and under-reports (it says that none is free).
+// peers-taken, no-register, register-fails, other-address (of registered memory, on the second
+// device), finite (memory runs out), under-reports (it says that none is free) and boasts (it
+// reports the newest version, whatever it lacks).
+// Built with -DFAKE_VERSION=12020, it reports that version of CUDA and lacks what came later.
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <pthread.h>
@@ -13,6 +16,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#ifndef FAKE_VERSION
+#define FAKE_VERSION CUDA_VERSION
+#endif
 
 #define OK CUDA_SUCCESS
 #define NEW(type) ((type *)calloc(1, sizeof(type)))
@@ -148,6 +155,7 @@ CUresult cuStreamCreate(CUstream *s, unsigned flags) {
 CUresult cuStreamDestroy(CUstream s) { return fault; }
 CUresult cuStreamSynchronize(CUstream s) { RESOLVE(s); NEEDS_RELAXED; await((struct point){s, s->queued}); return fault; }
 CUresult cuStreamGetCtx(CUstream s, CUcontext *context) { RESOLVE(s); *context = s->green ? s->green : s->context; return OK; }
+#if FAKE_VERSION >= 12050
 CUresult cuStreamGetCtx_v2(CUstream s, CUcontext *context, CUgreenCtx *green) {
     RESOLVE(s);
     *context = s->context, *green = (CUgreenCtx)s->green;
@@ -159,6 +167,7 @@ CUresult cuGreenCtxStreamCreate(CUstream *s, CUgreenCtx green, unsigned flags, i
     (*s)->green = (CUcontext)green;
     return OK;
 }
+#endif
 CUresult cuStreamGetId(CUstream s, unsigned long long *id) {
     RESOLVE(s);
     CHECK(!capturing(s) || !invalidate(), STREAM_CAPTURE_UNSUPPORTED);
@@ -175,7 +184,7 @@ CUresult cuInit(unsigned flags) {
     CHECK(!defect("broken"), UNKNOWN);
     return OK;
 }
-CUresult cuDriverGetVersion(int *version) { *version = defect("old") ? 12040 : CUDA_VERSION; return OK; }
+CUresult cuDriverGetVersion(int *version) { *version = defect("old") ? 12010 : defect("boasts") ? CUDA_VERSION : FAKE_VERSION; return OK; }
 CUresult cuGetErrorName(CUresult r, const char **name) {
     *name = r == CUDA_ERROR_UNKNOWN ? "CUDA_ERROR_UNKNOWN" : r == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : NULL;
     return *name ? OK : CUDA_ERROR_INVALID_VALUE;
@@ -187,7 +196,10 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) { snprintf(name,
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { *bytes = TOTAL_BYTES; return OK; }
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) { *can = device != peer && !defect("no-peers"); return OK; }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
-    *value = which == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ? !defect("no-vmm") : 100 << 10;
+    *value = which == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ? !defect("no-vmm")
+        : which == CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED ? !defect("no-register")
+        : which == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM ? device == 0 || !defect("other-address")
+        : 100 << 10;
     return OK;
 }
 
@@ -205,8 +217,17 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     return OK;
 }
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return OK; }
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) { return cuCtxPushCurrent(*context = new_context(device)); }
+#if FAKE_VERSION >= 12050
 CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *params, unsigned flags, CUdevice device) {
-    return cuCtxPushCurrent(*context = new_context(device));
+    return cuCtxCreate_v2(context, flags, device);
+}
+#endif
+CUresult cuCtxSynchronize(void) {
+    NEEDS_CONTEXT;
+    CHECK(!invalidate(), STREAM_CAPTURE_UNSUPPORTED);
+    await_context(current());
+    return fault;
 }
 CUresult cuCtxDestroy(CUcontext context) { return OK; }
 CUresult cuCtxGetCurrent(CUcontext *context) { *context = current(); return OK; }
@@ -323,6 +344,32 @@ CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
 }
 CUresult cuMemFreeHost(void *memory) { NEEDS_RELAXED; free(memory); return OK; }
 
+static void **registration(void *memory) {
+    static void *registered[MAX];
+    for (void **slot = registered; slot < registered + MAX; slot++)
+        if (*slot == memory) return slot;
+    return NULL;
+}
+
+CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) {
+    NEEDS_CONTEXT;
+    NEEDS_RELAXED;
+    LOCKED;
+    CHECK(flags == (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) && !msync(memory, bytes, MS_ASYNC), INVALID_VALUE);
+    CHECK(!registration(memory), HOST_MEMORY_ALREADY_REGISTERED);
+    CHECK(!defect("register-fails") && registration(NULL), OPERATING_SYSTEM);
+    *registration(NULL) = memory;
+    return OK;
+}
+CUresult cuMemHostUnregister(void *memory) {
+    NEEDS_CONTEXT;
+    NEEDS_RELAXED;
+    LOCKED;
+    CHECK(registration(memory) && !msync(memory, 1, MS_ASYNC), HOST_MEMORY_NOT_REGISTERED);
+    *registration(memory) = NULL;
+    return OK;
+}
+
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t bytes, CUstream s) {
     NEEDS_CONTEXT;
     struct mapping *to = mapping_at(dst), *from = mapping_at(src);
@@ -354,6 +401,7 @@ CUresult cuEventRecord(CUevent e, CUstream s) {
     e->count = 1, e->points[0] = (struct point){s, s->queued}, e->graph = capturing(s) ? capture : NULL;
     return fault;
 }
+#if FAKE_VERSION >= 12050
 CUresult cuCtxRecordEvent(CUcontext context, CUevent e) {
     CHECK(!invalidate(), STREAM_CAPTURE_UNSUPPORTED);
     LOCKED;
@@ -364,6 +412,7 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent e) {
     }
     return fault;
 }
+#endif
 CUresult cuEventQuery(CUevent e) {
     NEEDS_RELAXED;
     LOCKED;
@@ -399,12 +448,19 @@ CUresult cuStreamIsCapturing(CUstream s, CUstreamCaptureStatus *status) {
         : capture->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return OK;
 }
-CUresult cuStreamGetCaptureInfo(CUstream s, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
-                                const CUgraphNode **nodes, const CUgraphEdgeData **edges, size_t *count) {
-    CHECK(!nodes && !edges && !count, INVALID_VALUE);
+CUresult cuStreamGetCaptureInfo_v2(CUstream s, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **nodes, size_t *count) {
+    CHECK(!nodes && !count, INVALID_VALUE);
     if (capture) *id = capture->id, *graph = capture;
     return cuStreamIsCapturing(s, status);
 }
+#if FAKE_VERSION >= 12030
+CUresult cuStreamGetCaptureInfo(CUstream s, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                const CUgraphNode **nodes, const CUgraphEdgeData **edges, size_t *count) {
+    CHECK(!edges, INVALID_VALUE);
+    return cuStreamGetCaptureInfo_v2(s, status, id, graph, nodes, count);
+}
+#endif
 CUresult cuStreamBeginCapture(CUstream s, CUstreamCaptureMode how) {
     CHECK(!capture, NOT_SUPPORTED);
     s->graph = NEW(struct CUgraph_st);
@@ -455,11 +511,13 @@ CUresult cuModuleGetFunction(CUfunction *f, CUmodule module, const char *name) {
     CHECK(*f = !strcmp(name, "ramp") ? &ramp : !strcmp(name, "idle") ? &idle : NULL, NOT_FOUND);
     return OK;
 }
+#if FAKE_VERSION >= 12040
 CUresult cuFuncGetParamInfo(CUfunction f, size_t index, size_t *offset, size_t *bytes) {
     CHECK(index < f->params, INVALID_VALUE);
     *offset = 8 * index, *bytes = (size_t[]){4, 8, 2}[index];
     return OK;
 }
+#endif
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f) { *value = 0; return OK; }
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) { f->max_shared = value; return OK; }
 CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
