@@ -35,6 +35,7 @@ func Quiesce() {
 	background.busy.Lock()
 	defer background.busy.Unlock()
 	background.quiet.Store(true)
+	fence.AwaitPursuers()
 	endRecordings()
 }
 
@@ -93,6 +94,7 @@ func (j job) try(round fence.Round) bool {
 	var err error
 	if !round.AllPassed(j.after) {
 		if err = j.after.Fault(); err == nil {
+			j.after.Pursue()
 			return false
 		}
 	}

@@ -164,6 +164,7 @@ func TestHostFunctionDiscardsWhileOtherThreadsWait(t *testing.T) {
 
 func TestDiscardedGuardCoversItsStreamsWork(t *testing.T) {
 	r := newCUDALikeRig(t)
+	r.needContextEvents()
 	foreign, destroy := r.foreign(false)
 	reader := r.stream()
 	for writer, end := range map[core.Stream]func(){r.stream(): func() {}, foreign: destroy} {

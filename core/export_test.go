@@ -31,6 +31,7 @@ func TestAnExportCoversEveryStreamUnlessItStaysWithItsGuard(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
+			r.needContextEvents()
 			s, stranger := r.stream(), must(r.secondPool().NewStream())(r)
 			b := r.filled(kib, 1, s)
 			g := must(b.Read(s))(r)
@@ -52,6 +53,7 @@ func TestAnExportCoversEveryStreamUnlessItStaysWithItsGuard(t *testing.T) {
 
 func TestExportMakesItsConsumerWait(t *testing.T) {
 	r := newCUDALikeRig(t)
+	r.needContextEvents()
 	s := r.stream()
 	consumer, _ := r.foreign(false)
 	b := r.filled(kib, 1, s)
@@ -72,6 +74,7 @@ func TestExportUnderAGuardOnAnotherDeviceCoversBoth(t *testing.T) {
 	for _, consumerOn := range []string{"the buffer's device", "its legacy stream", "the guard's device"} {
 		t.Run(consumerOn, func(t *testing.T) {
 			r := openRig(t, "sim", core.PoolOptions{})
+			r.needContextEvents()
 			far := r.openPool(r.openDevice(1), core.PoolOptions{})
 			owner, there := r.stream(), must(far.NewStream())(r)
 			user, consumer := r.user.(sim.User), driver.Legacy

@@ -7,6 +7,10 @@ import (
 
 // BeginCapture says that a graph capture is about to begin, on any stream of the context. Until
 // [Framework.EndCapture], memory that is freed stays with its stream. Captures may overlap.
+//
+// It blocks only before CUDA 12.5, and only while the pool is waiting for the whole context.
+//
+//gpupool:blocking
 func (f Framework) BeginCapture() error {
 	state, l, err := f.enter()
 	if err != nil {
@@ -17,13 +21,14 @@ func (f Framework) BeginCapture() error {
 	if _, err := state.everything().Poll(); errors.Is(classify(err), ErrDevice) {
 		return classify(err)
 	}
+	state.pool.timelines.Announce()
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	if state.closed.Load() {
+		state.pool.timelines.Withdraw()
 		return frameworks.refuse(f)
 	}
 	state.announced++
-	state.pool.timelines.Announce()
 	return nil
 }
 

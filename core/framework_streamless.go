@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/gpupool/gpupool/core/internal/fence"
@@ -24,6 +25,13 @@ func (f Framework) AllocStreamless(bytes int) (Ptr, error) {
 		return 0, err
 	}
 	if ptr := state.reuse(l, size); ptr != 0 {
+		// With no events, only the wait below frees blocks. Unless the frees that follow it are
+		// counted from the start, each wait comes later than the last, and the pool keeps growing.
+		if !l.pool.info.ContextEvents {
+			state.mu.Lock()
+			state.backlog.mark(state.everything())
+			state.mu.Unlock()
+		}
 		return ptr, nil
 	}
 	state.mu.Lock()
@@ -54,12 +62,14 @@ func (b *backlog) add(bytes uint64) {
 	b.freed.bytes += bytes
 }
 
-// mark records the fence, if anything has been freed since the last.
+// mark records the fence, if anything has been freed since the last. One that the driver has no event
+// for serves too: the wait for it is then for all work, as Numba's own is.
 func (b *backlog) mark(now fence.Fence) {
-	if b.freed == b.marked {
+	b.marks = slices.DeleteFunc(b.marks, func(m backlogMark) bool { return m.recorded.Passed() })
+	if last := len(b.marks) - 1; b.freed == b.marked || last >= 0 && b.marks[last].recorded == now {
 		return
 	}
-	if _, err := now.Poll(); err == nil {
+	if _, err := now.Poll(); err == nil || errors.Is(err, fence.ErrOnlyWait) {
 		b.marked, b.marks = b.freed, append(b.marks, backlogMark{b.freed, now})
 	}
 }

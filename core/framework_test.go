@@ -61,6 +61,7 @@ func TestFrameworkBlockWaitsForWorkThatNobodyToldOf(t *testing.T) {
 
 func TestFrameworkStreamsShareMemoryOnAnIdleDevice(t *testing.T) {
 	r := newCUDALikeRig(t)
+	r.needContextEvents()
 	f := r.framework()
 	for range 20 {
 		s := r.stream()
@@ -108,6 +109,7 @@ func TestRecordedUseEndsWhereTheBlockWasFreed(t *testing.T) {
 
 func TestCaptureTakesWhatItsWarmUpFreed(t *testing.T) {
 	r := openRig(t, cudaLike(), core.PoolOptions{Limit: 64 * mib})
+	r.needContextEvents()
 	f, s := r.framework(), r.stream()
 	work := func() {
 		for range 3 {
@@ -259,6 +261,7 @@ func TestStreamlessBlockDoesNotWaitForWorkThatCameAfterTheFrees(t *testing.T) {
 
 func TestCaptureWaitsForItsWarmUpThoughOthersFreeMeanwhile(t *testing.T) {
 	r := openRig(t, "sim", core.PoolOptions{Limit: 64 * mib})
+	r.needContextEvents()
 	f, s, other := r.framework(), r.stream(), r.stream()
 	small, _ := f.take(2*mib, other), f.take(2*mib, other)
 	resume := r.stall(other)

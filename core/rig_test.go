@@ -63,7 +63,10 @@ func openRig(t *testing.T, driverName string, options core.PoolOptions) *rig {
 	t.Helper()
 	r := &rig{Assertions: require.New(t), t: t, driver: driverName}
 	if driverName == "sim" {
-		r.machine = sim.New(sim.Config{Seed: 1, Granularity: 2 * mib, CapacityBytes: 512 * mib, PinnedBytes: 512 * mib})
+		r.machine = sim.New(sim.Config{
+			Seed: 1, Granularity: 2 * mib, CapacityBytes: 512 * mib, PinnedBytes: 512 * mib,
+			NoContextEvents: must(driver.NewestCUDAVersion())(r) < driver.ContextEventsVersion,
+		})
 	}
 	r.device = r.openDevice(0)
 	r.user = r.userOf(r.device)

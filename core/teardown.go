@@ -150,7 +150,7 @@ func (p *pool) releaseAfter(pending fence.Set) {
 // departingBytes is the memory of p's device that closed pools are sure to give back in time.
 func (p *pool) departingBytes() (bytes uint64) {
 	stuck := func(f fence.Fence) bool {
-		_, err := f.Poll()
+		_, err := f.Pursue()
 		return err != nil || f.Captured()
 	}
 	for key, pending := range departing.Range {

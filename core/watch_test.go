@@ -83,11 +83,7 @@ func (r *rig) mark(s core.Stream) driver.Event {
 }
 
 // drain waits for all work in the context.
-func (r *rig) drain() {
-	e := r.event()
-	r.NoError(r.device.RecordContext(e))
-	r.NoError(r.device.SynchronizeEvent(e))
-}
+func (r *rig) drain() { r.NoError(r.device.SynchronizeContext()) }
 
 // settle gives whatever can run the time to do so: that of many round trips to the device.
 func (r *rig) settle() {

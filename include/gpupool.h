@@ -972,7 +972,8 @@ gpupool_status gpupool_buffer_download(
  *
  * Nothing tells which streams an array has been used on. So unless the consumer is the guard's
  * own stream and the export ends before the release, the buffer's next use follows all work in
- * those contexts, by a context-wide event.
+ * those contexts, by a context-wide event. Before CUDA 12.5 there is none, and that use blocks
+ * the host.
  *
  * Does not block. The caller owns *out: end it with gpupool_export_close.
  */
@@ -1091,7 +1092,9 @@ gpupool_status gpupool_framework_record_use(
  * gpupool_framework_end_capture, memory that is freed stays with its stream. Captures may
  * overlap.
  *
- * Does not block.
+ * It blocks only before CUDA 12.5, and only while the pool is waiting for the whole context.
+ *
+ * May block.
  */
 gpupool_status gpupool_framework_begin_capture(gpupool_framework framework);
 

@@ -146,8 +146,4 @@ func runOnDevice(t *testing.T, d *device, duration time.Duration, limited bool) 
 }
 
 // awaitDevice waits for all work in the context.
-func (w *workload) awaitDevice(d *device) {
-	event, err := d.own.CreateEvent()
-	w.must(err)
-	w.must(errors.Join(d.own.RecordContext(event), d.own.SynchronizeEvent(event), d.own.DestroyEvent(event)))
-}
+func (w *workload) awaitDevice(d *device) { w.must(d.own.SynchronizeContext()) }

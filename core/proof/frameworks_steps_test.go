@@ -272,10 +272,10 @@ func (p *program) trim() {
 	for _, c := range p.graphs {
 		c.spoiled = c.parks
 	}
-	events := p.machine.Calls("RecordContext")
+	events := p.machine.Calls("RecordContext", "SynchronizeContext")
 	p.ok(p.call(nil, p.gpus[0].pool.Trim))
 	// A small block may stay in its slab, and give the trim nothing to wait for.
-	if a.bytes > mebibyte && p.capture == nil && p.announced == 0 && !p.flaky && p.machine.Calls("RecordContext") == events {
+	if a.bytes > mebibyte && p.capture == nil && p.announced == 0 && !p.flaky && p.machine.Calls("RecordContext", "SynchronizeContext") == events {
 		p.must(errors.New("a trim could not ask after the context, though nothing is being captured"))
 	}
 }

@@ -98,12 +98,12 @@ func (q *queue) String() string {
 
 func newProgram(seed uint64, threads []thread, fatal func(failure)) *program {
 	p := &program{fatal: fatal, threads: threads, dice: rand.New(rand.NewPCG(seed, 2))}
-	p.machine = sim.New(sim.Config{
-		Seed: seed, Lazy: !p.chance(4), IdlePolls: []int{0, 3, 60}[p.dice.IntN(3)], CapacityBytes: 1 << 30,
-	})
+	config := sim.Config{Seed: seed, Lazy: !p.chance(4), IdlePolls: []int{0, 3, 60}[p.dice.IntN(3)], CapacityBytes: 1 << 30}
 	if p.chance(2) {
 		p.limit = (24 + p.dice.IntN(24)) * mebibyte
 	}
+	config.NoContextEvents = seed%4 == 3 && p.limit == 0
+	p.machine = sim.New(config)
 	for ordinal := range p.gpus {
 		p.gpus[ordinal] = p.openGPU(ordinal)
 	}

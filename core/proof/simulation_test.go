@@ -43,6 +43,7 @@ func randomSetup(seed uint64) setup {
 		s.Limit = tight
 	}
 	s.StagingLimit = []int{0, 64 << 10, 512 << 10}[dice.IntN(3)]
+	s.NoContextEvents = dice.IntN(3) == 0 && s.Limit == 0 && s.CapacityBytes == 0 && s.StagingLimit == 0
 	return s
 }
 

@@ -972,7 +972,8 @@ class GuardBase(Owner):
 
         Nothing tells which streams an array has been used on. So unless the consumer is the
         guard's own stream and the export ends before the release, the buffer's next use
-        follows all work in those contexts, by a context-wide event.
+        follows all work in those contexts, by a context-wide event. Before CUDA 12.5 there is
+        none, and that use blocks the host.
         """
         c_out = _calls.guard_export(self, 0 if consumer is None else consumer)
         try:
@@ -1130,6 +1131,11 @@ class Framework(Owner):
         """Says that a graph capture is about to begin, on any stream of the context. Until
         `Framework.end_capture`, memory that is freed stays with its stream. Captures may
         overlap.
+
+        It blocks only before CUDA 12.5, and only while the pool is waiting for the whole
+        context.
+
+        May block, without holding the GIL.
         """
         _calls.framework_begin_capture(self)
 

@@ -10,11 +10,13 @@ import "github.com/gpupool/gpupool/core/driver"
 // the registry's own joins that capture as its witness. The witness is given no work, and leaves the
 // capture when that ends.
 
-// Announce bars context-wide events until Withdraw. Once it returns, none is being recorded.
+// Announce bars context-wide events until Withdraw. Once it returns, none is being recorded. On a
+// driver without them, it blocks while another thread synchronizes the context.
 func (r *Registry) Announce() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.announced++
+	r.awaitSynchronizing()
 }
 
 // Withdraw ends one Announce.
@@ -28,6 +30,14 @@ func (r *Registry) Withdraw() {
 func (r *Registry) recordContext(e driver.Event) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err := r.outsideAllCaptures(); err != nil {
+		return err
+	}
+	return r.device.RecordContext(e)
+}
+
+// outsideAllCaptures fails with driver.ErrCapturing if it finds any. The caller has the lock.
+func (r *Registry) outsideAllCaptures() error {
 	if r.announced > 0 {
 		return driver.ErrCapturing
 	}
@@ -43,10 +53,7 @@ func (r *Registry) recordContext(e driver.Event) error {
 		}
 	}
 	// The legacy stream tells of a capture on any stream that synchronizes with it.
-	if err := r.outsideCapture(driver.Legacy); err != nil {
-		return err
-	}
-	return r.device.RecordContext(e)
+	return r.outsideCapture(driver.Legacy)
 }
 
 func (r *Registry) outsideCapture(s driver.Stream) error {

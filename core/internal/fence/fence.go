@@ -3,7 +3,7 @@
 // Each stream has a Timeline, which numbers the points in that stream. A Fence is such a point.
 // Making one is free: an event stands behind it only once it is recorded, and any later record
 // on the timeline serves as well. Where the stream may no longer be touched, a context-wide
-// event takes that place.
+// event takes that place, or on older drivers a wait for the whole context (synchronize.go).
 //
 // Work captured into a graph has timelines of its own. Their fences order streams inside that
 // capture, mean nothing outside it, and pass when the graph is destroyed.
@@ -72,7 +72,7 @@ func (f Fence) recorded() bool {
 	return f.Line.indexOf(f.Seq) < len(f.Line.marks.queue)
 }
 
-// Poll asks the driver whether the fence has passed.
+// Poll asks the driver whether the fence has passed. It never blocks, so it may fail with ErrOnlyWait.
 func (f Fence) Poll() (bool, error) {
 	if f.Passed() || f.Captured() {
 		return f.Passed(), nil
@@ -92,7 +92,7 @@ func (f Fence) Wait() error {
 }
 
 // HoldBack makes a stream of some device wait for the fence. The stream is in the fence's capture,
-// or like it in none.
+// or like it in none. It never blocks, so it may fail with ErrOnlyWait.
 func (f Fence) HoldBack(device driver.Device, waiter driver.Stream) error {
 	f.Line.mu.Lock()
 	defer f.Line.mu.Unlock()

@@ -2,6 +2,7 @@ package fence
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sort"
 
@@ -96,6 +97,8 @@ func (t *Timeline) markFor(seq uint64) (*mark, error) {
 		return nil, ErrHeldByGraph
 	case t.lasting.Load():
 		call = t.recordUnattended
+	case !t.registry.contextEvents:
+		return nil, ErrOnlyWait
 	}
 	if err := t.record(t.issued.Add(1), call); err != nil {
 		return nil, err
@@ -178,6 +181,11 @@ func (t *Timeline) wait(seq uint64) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	m, err := t.markFor(seq)
+	if errors.Is(err, ErrOnlyWait) {
+		t.mu.Unlock()
+		defer t.mu.Lock()
+		return t.synchronizeContext()
+	}
 	if m == nil {
 		return err
 	}

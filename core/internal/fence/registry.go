@@ -14,8 +14,9 @@ import (
 
 // Registry holds the timelines of one device, and sees their events destroyed.
 type Registry struct {
-	device  driver.Device
-	context *Timeline
+	device        driver.Device
+	context       *Timeline
+	contextEvents bool
 	// unfenced says that some work has no event behind it, because one could not be recorded.
 	unfenced atomic.Bool
 	shutDown atomic.Bool
@@ -29,13 +30,20 @@ type Registry struct {
 	reapAt    int
 	owed      Fence // covers all those of Fence.Owe
 	announced int   // captures that are about to begin, or under way
+
+	// Without contextEvents:
+	synchronizing int       // threads that wait for the whole context
+	synchronized  sync.Cond // tells that one has returned
+	pursued       bool      // a goroutine of Fence.Pursue is running
+	pursuitErr    error     // what the last one met, until it is reported
 }
 
 var timelineIDs atomic.Uint64
 
 // NewRegistry returns a Registry with only the context's timeline.
 func NewRegistry(device driver.Device) *Registry {
-	r := &Registry{device: device}
+	r := &Registry{device: device, contextEvents: device.Info().ContextEvents}
+	r.synchronized.L = &r.mu
 	r.context = r.New(0)
 	return r
 }
@@ -185,6 +193,9 @@ func (r *Registry) Pending() (pending Set) {
 // Close passes every fence and destroys every event. The caller has waited for Pending.
 func (r *Registry) Close() {
 	r.closed.Store(true)
+	r.mu.Lock()
+	r.awaitSynchronizing()
+	r.mu.Unlock()
 	for _, t := range r.all() {
 		t.mu.Lock()
 		t.End()

@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"errors"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -116,16 +117,21 @@ func (t *Timeline) Sees(f Fence) bool {
 
 // Await orders the stream's later work after f. Between a capture and the world outside it no
 // wait can be queued: the host awaits an outside fence, and a captured one is left to whoever
-// launches the graph.
+// launches the graph. Like HoldBack it may fail with ErrOnlyWait, so a caller that has other ways
+// to go on is not blocked.
 func (t *Timeline) Await(f Fence) error {
 	_, err := t.await(f)
 	return err
 }
 
-// AwaitAll is Await for each fence of s. It returns how many waits that took.
+// AwaitAll is Await for each fence of s, except that the host waits where only that can pass a
+// fence. It returns how many waits that took.
 func (t *Timeline) AwaitAll(s Set) (waits int, _ error) {
 	for _, f := range s {
 		waited, err := t.await(f)
+		if errors.Is(err, ErrOnlyWait) {
+			waited, err = true, f.Wait()
+		}
 		if err != nil {
 			return waits, err
 		}

@@ -138,6 +138,12 @@ public unsafe partial class Framework : GpuObject
     /// <see cref="Framework.EndCapture()"/>, memory that is freed stays with its stream. Captures
     /// may overlap.
     /// </summary>
+    /// <remarks>
+    /// <para>
+    /// It blocks only before CUDA 12.5, and only while the pool is waiting for the whole context.
+    /// </para>
+    /// <para>May block the calling thread.</para>
+    /// </remarks>
     public void BeginCapture()
     {
         if (Status.ShouldRetry(Native.gpupool_framework_begin_capture(NativeHandle)))

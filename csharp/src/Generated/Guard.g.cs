@@ -24,7 +24,8 @@ public unsafe partial class Guard : GpuObject
     /// <remarks>
     /// Nothing tells which streams an array has been used on. So unless the consumer is the guard's
     /// own stream and the export ends before the release, the buffer's next use follows all work in
-    /// those contexts, by a context-wide event.
+    /// those contexts, by a context-wide event. Before CUDA 12.5 there is none, and that use blocks
+    /// the host.
     /// </remarks>
     public Export Export(nint consumer = default)
     {

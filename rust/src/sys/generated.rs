@@ -878,7 +878,8 @@ pub struct Library {
     ///
     /// Nothing tells which streams an array has been used on. So unless the consumer is the guard's
     /// own stream and the export ends before the release, the buffer's next use follows all work in
-    /// those contexts, by a context-wide event.
+    /// those contexts, by a context-wide event. Before CUDA 12.5 there is none, and that use blocks
+    /// the host.
     pub gpupool_guard_export: unsafe extern "C" fn(
         guard: gpupool_guard,
         consumer: usize,
@@ -988,6 +989,8 @@ pub struct Library {
     /// Says that a graph capture is about to begin, on any stream of the context. Until
     /// `gpupool_framework_end_capture`, memory that is freed stays with its stream. Captures may
     /// overlap.
+    ///
+    /// It blocks only before CUDA 12.5, and only while the pool is waiting for the whole context.
     pub gpupool_framework_begin_capture: unsafe extern "C" fn(
         framework: gpupool_framework,
     ) -> gpupool_status,

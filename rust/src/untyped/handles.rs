@@ -1003,7 +1003,8 @@ impl Guard<'_> {
     ///
     /// Nothing tells which streams an array has been used on. So unless the consumer is the guard's
     /// own stream and the export ends before the release, the buffer's next use follows all work in
-    /// those contexts, by a context-wide event.
+    /// those contexts, by a context-wide event. Before CUDA 12.5 there is none, and that use blocks
+    /// the host.
     ///
     /// # Safety
     ///
@@ -1226,6 +1227,10 @@ impl Framework {
     /// Says that a graph capture is about to begin, on any stream of the context. Until
     /// [`Framework::end_capture`], memory that is freed stays with its stream. Captures may
     /// overlap.
+    ///
+    /// It blocks only before CUDA 12.5, and only while the pool is waiting for the whole context.
+    ///
+    /// It may block the thread.
     #[inline]
     pub fn begin_capture(&self) -> Result<()> {
         let library = sys::library()?;
