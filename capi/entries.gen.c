@@ -891,6 +891,25 @@ PUBLIC gpupool_status gpupool_framework_end_capture(gpupool_framework framework)
   return status;
 }
 
+HIDDEN gpupool_status go_framework_alloc_pinned(uint64_t, int64_t, const void *);
+PUBLIC gpupool_status gpupool_framework_alloc_pinned(
+  gpupool_framework framework,
+  int64_t bytes,
+  gpupool_ptr *out) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_alloc_pinned((uintptr_t)framework, bytes, out));
+  return status;
+}
+
+HIDDEN gpupool_status go_framework_trim_pinned(uint64_t);
+PUBLIC gpupool_status gpupool_framework_trim_pinned(gpupool_framework framework) {
+  if (gp_barred()) return gp_refuse(__func__);
+  gpupool_status status;
+  CALL_GO(status = go_framework_trim_pinned((uintptr_t)framework));
+  return status;
+}
+
 HIDDEN gpupool_status go_framework_alloc_streamless(uint64_t, int64_t, const void *);
 PUBLIC gpupool_status gpupool_framework_alloc_streamless(
   gpupool_framework framework,

@@ -1081,6 +1081,26 @@ func go_framework_end_capture(pFramework uint64) (status int32) {
 	return statusOf(core.Framework(pFramework).EndCapture())
 }
 
+//export go_framework_alloc_pinned
+func go_framework_alloc_pinned(pFramework uint64, pBytes int64, pOut unsafe.Pointer) (status int32) {
+	defer catch(&status)
+	if pOut == nil {
+		return fail(isNull("out"))
+	}
+	vOut, err := core.Framework(pFramework).AllocPinned(int(pBytes))
+	if err != nil {
+		return fail(err)
+	}
+	*(*core.Ptr)(pOut) = vOut
+	return 0
+}
+
+//export go_framework_trim_pinned
+func go_framework_trim_pinned(pFramework uint64) (status int32) {
+	defer catch(&status)
+	return statusOf(core.Framework(pFramework).TrimPinned())
+}
+
 //export go_framework_alloc_streamless
 func go_framework_alloc_streamless(pFramework uint64, pBytes int64, pOut unsafe.Pointer) (status int32) {
 	defer catch(&status)

@@ -16,7 +16,12 @@ const maxAlign = 1 << 30
 type rawBlock struct {
 	heap.Block
 	bytes uint64
-	users *[]*fence.Timeline // of RecordUse; mostly nil
+	recordedUses
+}
+
+// recordedUses has the timelines that RecordUse has named for one block.
+type recordedUses struct {
+	users *[]*fence.Timeline // mostly nil
 }
 
 var (
@@ -24,7 +29,7 @@ var (
 	blockLists = sync.Pool{New: func() any { return new([]rawBlock) }}
 )
 
-func (b *rawBlock) addUser(line *fence.Timeline) {
+func (b *recordedUses) addUser(line *fence.Timeline) {
 	if b.users == nil {
 		b.users = userLists.Get().(*[]*fence.Timeline)
 	}
@@ -42,7 +47,7 @@ func (b *rawBlock) addUser(line *fence.Timeline) {
 }
 
 // coverUsers adds to after the work of the block's users but one, and forgets them.
-func (b rawBlock) coverUsers(after fence.Set, except *fence.Timeline) fence.Set {
+func (b recordedUses) coverUsers(after fence.Set, except *fence.Timeline) fence.Set {
 	if b.users == nil {
 		return after
 	}

@@ -36,7 +36,8 @@
 // that stream may have it again at once; otherwise it waits until they have passed.
 //
 // Nobody tells of all uses of a framework's block. It goes back with a fence on the whole context,
-// which every stream but its own waits for (framework_blocks.go).
+// which every stream but its own waits for (framework_blocks.go). A framework does tell of the uses of
+// its pinned blocks, which go back with the fences of those alone (framework_pinned.go).
 //
 // # Locks
 //

@@ -38,6 +38,7 @@ type framework struct {
 	capturing []openCapture // until they are found to have ended
 	parked    []parkedBlock
 	backlog   backlog
+	pinned    pinnedBlocks
 }
 
 // A frameworkList has those of a pool. Reading it takes no lock; changing it takes the pool's.
@@ -168,6 +169,8 @@ func (f Framework) Close() error {
 		return true
 	})
 	state.blocks = addrmap.Table[frameworkBlock]{}
+	state.pinned.live.Each(state.endPinned)
+	state.pinned = pinnedBlocks{}
 	state.mu.Unlock()
 	// Another pool's block may be waiting for this context, by RecordUse, when this pool closes.
 	state.everything().Owe()

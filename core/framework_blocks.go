@@ -91,7 +91,9 @@ func (f *framework) settle(l *lane, size uint64) (kept Ptr) {
 func (f *framework) freeDropped(l *lane, size uint64) (kept Ptr) {
 	for addr := f.dropped.Take(); addr != 0; addr = f.dropped.Take() {
 		switch b := f.blocks.Get(addr); {
-		case b == nil, Ptr(addr) == kept:
+		case b == nil:
+			f.freePinned(addr)
+		case Ptr(addr) == kept:
 		case kept == 0 && b.origin == l && l.line != nil && b.bytes == size && b.users == nil && b.Small() && f.pool.recording.Load() == nil:
 			kept = Ptr(addr)
 		default:
@@ -149,11 +151,11 @@ func (f Framework) Free(ptr Ptr) error {
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	state.settle(nil, 0)
-	b := state.blocks.Get(uint64(ptr))
-	if b == nil {
+	if b := state.blocks.Get(uint64(ptr)); b != nil {
+		state.free(*b)
+	} else if !state.freePinned(uint64(ptr)) {
 		return f.refuseBlock(state, ptr)
 	}
-	state.free(*b)
 	return nil
 }
 
@@ -207,7 +209,8 @@ func (f *framework) release(b frameworkBlock) {
 // before the work that this one has queued when it is freed. No stream is made to wait.
 //
 // The stream is as for [Framework.Alloc], and belongs to user, which may be on another device. If
-// it is not lasting, the block waits for all work in that stream's context.
+// it is not lasting, the block waits for all work in that stream's context. A pinned block that is
+// used in a capture also waits until the graph is destroyed.
 //
 //gpupool:optional lasting
 func (f Framework) RecordUse(ptr Ptr, user Framework, stream uintptr, lasting bool) error {
@@ -237,6 +240,10 @@ func (f Framework) RecordUse(ptr Ptr, user Framework, stream uintptr, lasting bo
 	}
 	state.mu.Lock()
 	defer state.mu.Unlock()
+	if b := state.pinned.live.Get(uint64(ptr)); b != nil {
+		b.use(line, l)
+		return nil
+	}
 	b := state.blocks.Get(uint64(ptr))
 	if b == nil {
 		return f.refuseBlock(state, ptr)

@@ -1077,7 +1077,8 @@ gpupool_status gpupool_framework_free_later(gpupool_framework framework, gpupool
  * the work that this one has queued when it is freed. No stream is made to wait.
  *
  * The stream is as for gpupool_framework_alloc, and belongs to user, which may be on another
- * device. If it is not lasting, the block waits for all work in that stream's context.
+ * device. If it is not lasting, the block waits for all work in that stream's context. A pinned
+ * block that is used in a capture also waits until the graph is destroyed.
  *
  * Does not block.
  */
@@ -1103,6 +1104,26 @@ gpupool_status gpupool_framework_begin_capture(gpupool_framework framework);
  * Does not block.
  */
 gpupool_status gpupool_framework_end_capture(gpupool_framework framework);
+
+/* Returns page-locked host memory that the host and every device may use at once, at the same
+ * address. Its address and size are multiples of 512 bytes, and from 64 KiB on, of 4096. Zero
+ * bytes give the address zero. It blocks only when memory is short.
+ *
+ * Give gpupool_framework_record_use each stream that uses the block, and free it as any other.
+ * It is reused after the work that those streams have queued by then, or at once if there are
+ * none.
+ *
+ */
+gpupool_status gpupool_framework_alloc_pinned(
+  gpupool_framework framework,
+  int64_t bytes,
+  gpupool_ptr *out);
+
+/* gpupool_pool_trim for the pool's pinned memory alone, apart from staging's.
+ *
+ * May block.
+ */
+gpupool_status gpupool_framework_trim_pinned(gpupool_framework framework);
 
 /* gpupool_framework_alloc for a library that names no streams, such as Numba. Any work may use
  * the block, and nothing reuses it before all work in the context.

@@ -188,6 +188,8 @@ static void do_framework(void) {
   OPEN(FRAMEWORK, gpupool_framework, gpupool_pool_new_framework, handle(0), word_is(1, "-") ? "" : word(1));
 }
 
+static void do_pin(void) { GET(gpupool_ptr, gpupool_framework_alloc_pinned, handle(0), number(1)); }
+static void do_unpin(void) { check(gpupool_framework_trim_pinned(handle(0))); }
 static void do_later(void) { check(gpupool_framework_free_later(handle(0), number(1))); }
 static void do_cap(void) { check(gpupool_framework_set_limit(handle(0), number(1))); }
 static void do_capture(void) { check(gpupool_framework_begin_capture(handle(0))); }
@@ -413,7 +415,7 @@ void perform(const char *verb) {
       VERB(scope), VERB(arena), VERB(defrag), VERB(resize), VERB(stage), VERB(put), VERB(claim), VERB(flush),
       VERB(module), VERB(kernel), VERB(launch), VERB(check), VERB(export), VERB(size), VERB(label),
       VERB(report), VERB(available), VERB(record), VERB(recorded), VERB(retire), VERB(framework),
-      VERB(later), VERB(cap), VERB(capture), VERB(captured),
+      VERB(pin), VERB(unpin), VERB(later), VERB(cap), VERB(capture), VERB(captured),
   };
   for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++) {
     if (strcmp(verb, verbs[i].name) == 0) {

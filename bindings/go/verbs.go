@@ -92,6 +92,8 @@ var verbs = map[string]func(c *call) []any{
 		}
 		return one(c.pool().NewFramework(c.words[1]))
 	},
+	"pin":      func(c *call) []any { return many(must(c.framework(0).AllocPinned(c.int(1)))) },
+	"unpin":    func(c *call) []any { return none(c.framework(0).TrimPinned()) },
 	"later":    func(c *call) []any { return none(c.framework(0).FreeLater(c.ptr(1))) },
 	"cap":      func(c *call) []any { return none(c.framework(0).SetLimit(c.int(1))) },
 	"capture":  func(c *call) []any { return none(c.framework(0).BeginCapture()) },

@@ -189,6 +189,12 @@ class Verbs:
     def framework(self, pool, name):
         return pool.new_framework(name or "")
 
+    def pin(self, framework, nbytes):
+        return framework.alloc_pinned(nbytes)
+
+    def unpin(self, framework):
+        framework.trim_pinned()
+
     def later(self, framework, ptr):
         framework.free_later(ptr)
 

@@ -21,6 +21,10 @@ var programSteps = []struct {
 	{14, (*program).readAndWaitLate},
 	{8, (*program).readAndRecord},
 	{28, (*program).dropAny},
+	{8, (*program).pin},
+	{12, (*program).copyPinned},
+	{8, (*program).dropPinned},
+	{1, (*program).trimPinned},
 	{3, (*program).synchronize},
 	{2, (*program).replaceStream},
 	{1, (*program).trim},
@@ -349,6 +353,8 @@ func (p *program) stepInCapture() {
 		if a := p.newArray(c.queue, c.framework); a != nil {
 			p.drop(a)
 		}
+	case roll == 4:
+		p.capturePinned(c)
 	case own == nil, roll < 10 && (c.allocated || roll < 6):
 		if a := p.newArray(c.queue, c.framework); a != nil {
 			a.graph, c.allocated = c, true

@@ -66,6 +66,7 @@ type program struct {
 
 	queues  []*queue
 	arrays  []*array
+	pinned  []*array // of the first framework
 	made    byte
 	capture *recording
 	graphs  []*recording
@@ -242,11 +243,14 @@ func (p *program) finish() (moves int) {
 		for len(p.arrays) > 0 {
 			p.drop(p.arrays[0])
 		}
+		for len(p.pinned) > 0 {
+			p.dropPinned()
+		}
 	}
 	p.must(home.pool.Trim())
 	stats, err := home.pool.Stats()
 	p.must(errors.Join(err, home.pool.Check()))
-	if stats.ReservedBytes != 0 {
+	if stats.ReservedBytes != 0 || stats.PinnedBytes != 0 {
 		p.must(fmt.Errorf("memory is left behind: %+v", stats))
 	}
 	for _, g := range p.gpus {

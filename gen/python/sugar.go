@@ -57,6 +57,7 @@ var frees = map[string]freeing{
 	"gpupool_pool_alloc_raw_aligned":     {"gpupool_pool_free_raw", ", c_stream"},
 	"gpupool_pool_alloc_raw_batch":       {"gpupool_pool_free_raw_batch", ", c_stream"},
 	"gpupool_framework_alloc":            {"gpupool_framework_free", ""},
+	"gpupool_framework_alloc_pinned":     {"gpupool_framework_free", ""},
 	"gpupool_framework_alloc_streamless": {"gpupool_framework_free", ""},
 }
 

@@ -1123,7 +1123,8 @@ class Framework(Owner):
         before the work that this one has queued when it is freed. No stream is made to wait.
 
         The stream is as for `Framework.alloc`, and belongs to user, which may be on another
-        device. If it is not lasting, the block waits for all work in that stream's context.
+        device. If it is not lasting, the block waits for all work in that stream's context. A
+        pinned block that is used in a capture also waits until the graph is destroyed.
         """
         _calls.framework_record_use(self, ptr, user, stream, lasting)
 
@@ -1142,6 +1143,24 @@ class Framework(Owner):
     def end_capture(self) -> None:
         """Says that a capture has ended, or has failed to begin."""
         _calls.framework_end_capture(self)
+
+    def alloc_pinned(self, nbytes: int) -> int:
+        """Returns page-locked host memory that the host and every device may use at once, at the
+        same address. Its address and size are multiples of 512 bytes, and from 64 KiB on, of
+        4096. Zero bytes give the address zero. It blocks only when memory is short.
+
+        Give `Framework.record_use` each stream that uses the block, and free it as any other.
+        It is reused after the work that those streams have queued by then, or at once if
+        there are none.
+        """
+        return _calls.framework_alloc_pinned(self, nbytes)
+
+    def trim_pinned(self) -> None:
+        """`Pool.trim` for the pool's pinned memory alone, apart from staging's.
+
+        May block, without holding the GIL.
+        """
+        _calls.framework_trim_pinned(self)
 
     def alloc_streamless(self, nbytes: int) -> int:
         """`Framework.alloc` for a library that names no streams, such as Numba. Any work may use

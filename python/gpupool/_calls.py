@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="1cbd2bda2cb47a74", calls=globals())
+_library = Library(abi_version=1, fingerprint="51d4b531f0ac29e7", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -1086,6 +1086,28 @@ def framework_begin_capture(framework: cv.HasHandle | None) -> None:
 def framework_end_capture(framework: cv.HasHandle | None) -> None:
     c_framework = cv.to_handle(framework, "framework")
     _library.call_or_collect("gpupool_framework_end_capture", c_framework)
+
+
+def framework_alloc_pinned(framework: cv.HasHandle | None, nbytes: int) -> int:
+    c_framework = cv.to_handle(framework, "framework")
+    c_bytes = cv.to_int64(nbytes, "nbytes")
+    c_out = ct.c_uint64()
+    try:
+        _library.call_or_collect(
+            "gpupool_framework_alloc_pinned",
+            c_framework,
+            c_bytes,
+            ct.byref(c_out),
+        )
+        return c_out.value
+    except BaseException:
+        _library.free("gpupool_framework_free", c_framework, c_out)
+        raise
+
+
+def framework_trim_pinned(framework: cv.HasHandle | None) -> None:
+    c_framework = cv.to_handle(framework, "framework")
+    _library.call_or_collect("gpupool_framework_trim_pinned", c_framework)
 
 
 def framework_alloc_streamless(framework: cv.HasHandle | None, nbytes: int) -> int:

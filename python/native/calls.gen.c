@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "1cbd2bda2cb47a74";
+const char fingerprint[] = "51d4b531f0ac29e7";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -243,6 +243,8 @@ FUNCTION(framework_free_later);
 FUNCTION(framework_record_use);
 FUNCTION(framework_begin_capture);
 FUNCTION(framework_end_capture);
+FUNCTION(framework_alloc_pinned);
+FUNCTION(framework_trim_pinned);
 FUNCTION(framework_alloc_streamless);
 FUNCTION(arena_alloc);
 FUNCTION(arena_get);
@@ -1154,6 +1156,26 @@ CALL(framework_end_capture) {
   return Py_NewRef(Py_None);
 }
 
+CALL(framework_alloc_pinned) {
+  if (!has_arity(count, 2)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  int64_t c_bytes;
+  if (!to_int64(args[1], "nbytes", &c_bytes)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_framework_alloc_pinned(c_framework, c_bytes, &c_out));
+  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
+  return from_uint64(&c_out);
+}
+
+CALL(framework_trim_pinned) {
+  if (!has_arity(count, 1)) return NULL;
+  gpupool_framework c_framework;
+  if (!to_handle(args[0], "framework", &c_framework)) return NULL;
+  CHECK_OR_COLLECT(fn_framework_trim_pinned(c_framework));
+  return Py_NewRef(Py_None);
+}
+
 CALL(framework_alloc_streamless) {
   if (!has_arity(count, 2)) return NULL;
   gpupool_framework c_framework;
@@ -1586,6 +1608,8 @@ const Call calls[] = {
   ENTRY(framework_record_use),
   ENTRY(framework_begin_capture),
   ENTRY(framework_end_capture),
+  ENTRY(framework_alloc_pinned),
+  ENTRY(framework_trim_pinned),
   ENTRY(framework_alloc_streamless),
   ENTRY(arena_alloc),
   ENTRY(arena_get),
@@ -2317,6 +2341,24 @@ METHOD(framework_end_capture) {
   return Py_NewRef(Py_None);
 }
 
+METHOD(framework_alloc_pinned) {
+  UNPACK("alloc_pinned", 1, "nbytes");
+  gpupool_framework c_framework = handle_of(self);
+  int64_t c_bytes;
+  if (!to_int64(args[0], "nbytes", &c_bytes)) return NULL;
+  gpupool_ptr c_out;
+  CHECK_OR_COLLECT(fn_framework_alloc_pinned(c_framework, c_bytes, &c_out));
+  UNDO_IF_INTERRUPTED(fn_framework_free(c_framework, c_out));
+  return from_uint64(&c_out);
+}
+
+METHOD(framework_trim_pinned) {
+  UNPACK("trim_pinned", 0);
+  gpupool_framework c_framework = handle_of(self);
+  CHECK_OR_COLLECT(fn_framework_trim_pinned(c_framework));
+  return Py_NewRef(Py_None);
+}
+
 METHOD(framework_alloc_streamless) {
   UNPACK("alloc_streamless", 1, "nbytes");
   gpupool_framework c_framework = handle_of(self);
@@ -2671,6 +2713,8 @@ Method methods[] = {
   METHOD_ENTRY("Framework", "record_use", framework_record_use),
   METHOD_ENTRY("Framework", "begin_capture", framework_begin_capture),
   METHOD_ENTRY("Framework", "end_capture", framework_end_capture),
+  METHOD_ENTRY("Framework", "alloc_pinned", framework_alloc_pinned),
+  METHOD_ENTRY("Framework", "trim_pinned", framework_trim_pinned),
   METHOD_ENTRY("Framework", "alloc_streamless", framework_alloc_streamless),
   EXIT_ENTRY("Framework", framework),
   METHOD_ENTRY("Arena", "_alloc", arena_alloc),

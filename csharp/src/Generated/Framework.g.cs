@@ -110,7 +110,8 @@ public unsafe partial class Framework : GpuObject
     /// <remarks>
     /// The stream is as for <see cref="Framework.Alloc(long, nint, bool)"/>, and belongs to user,
     /// which may be on another device. If it is not lasting, the block waits for all work in that
-    /// stream's context.
+    /// stream's context. A pinned block that is used in a capture also waits until the graph is
+    /// destroyed.
     /// </remarks>
     public void RecordUse(ulong ptr, Framework user, nint stream, bool lasting = default)
     {
@@ -159,6 +160,40 @@ public unsafe partial class Framework : GpuObject
         if (Status.ShouldRetry(Native.gpupool_framework_end_capture(NativeHandle)))
         {
             Status.Check(Native.gpupool_framework_end_capture(NativeHandle));
+        }
+        GC.KeepAlive(this);
+    }
+
+    /// <summary>
+    /// Returns page-locked host memory that the host and every device may use at once, at the same
+    /// address. Its address and size are multiples of 512 bytes, and from 64 KiB on, of 4096. Zero
+    /// bytes give the address zero. It blocks only when memory is short.
+    /// </summary>
+    /// <remarks>
+    /// Give <see cref="Framework.RecordUse(ulong, Framework, nint, bool)"/> each stream that uses
+    /// the block, and free it as any other. It is reused after the work that those streams have
+    /// queued by then, or at once if there are none.
+    /// </remarks>
+    public ulong AllocPinned(long bytes)
+    {
+        ulong result;
+        if (Status.ShouldRetry(Native.gpupool_framework_alloc_pinned(NativeHandle, bytes, &result)))
+        {
+            Status.Check(Native.gpupool_framework_alloc_pinned(NativeHandle, bytes, &result));
+        }
+        GC.KeepAlive(this);
+        return result;
+    }
+
+    /// <summary>
+    /// <see cref="Pool.Trim()"/> for the pool's pinned memory alone, apart from staging's.
+    /// </summary>
+    /// <remarks>May block the calling thread.</remarks>
+    public void TrimPinned()
+    {
+        if (Status.ShouldRetry(Native.gpupool_framework_trim_pinned(NativeHandle)))
+        {
+            Status.Check(Native.gpupool_framework_trim_pinned(NativeHandle));
         }
         GC.KeepAlive(this);
     }

@@ -83,6 +83,8 @@ internal static unsafe partial class Native
         nameof(gpupool_framework_record_use),
         nameof(gpupool_framework_begin_capture),
         nameof(gpupool_framework_end_capture),
+        nameof(gpupool_framework_alloc_pinned),
+        nameof(gpupool_framework_trim_pinned),
         nameof(gpupool_framework_alloc_streamless),
         nameof(gpupool_arena_alloc),
         nameof(gpupool_arena_get),
@@ -482,6 +484,15 @@ internal static unsafe partial class Native
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_framework_end_capture(ulong framework);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_alloc_pinned(
+        ulong framework,
+        long bytes,
+        ulong* destination);
+
+    [LibraryImport(Loader.Name)]
+    internal static partial Code gpupool_framework_trim_pinned(ulong framework);
 
     [LibraryImport(Loader.Name)]
     internal static partial Code gpupool_framework_alloc_streamless(

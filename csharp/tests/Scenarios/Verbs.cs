@@ -53,6 +53,8 @@ internal sealed partial class Player
         ("use", [Framework f, long ptr, Framework user, long handle, long lasting]) =>
             Do(() => f.RecordUse((ulong)ptr, user, (nint)handle, lasting != 0)),
         ("free", [Framework f, long ptr]) => Do(() => f.Free((ulong)ptr)),
+        ("pin", [Framework f, long bytes]) => [f.AllocPinned(bytes)],
+        ("unpin", [Framework f]) => Do(f.TrimPinned),
         ("later", [Framework f, long ptr]) => Do(() => f.FreeLater((ulong)ptr)),
         ("cap", [Framework f, long bytes]) => Do(() => f.SetLimit(bytes)),
         ("capture", [Framework f]) => Do(f.BeginCapture),

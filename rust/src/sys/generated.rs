@@ -977,7 +977,8 @@ pub struct Library {
     /// before the work that this one has queued when it is freed. No stream is made to wait.
     ///
     /// The stream is as for `gpupool_framework_alloc`, and belongs to user, which may be on another
-    /// device. If it is not lasting, the block waits for all work in that stream's context.
+    /// device. If it is not lasting, the block waits for all work in that stream's context. A
+    /// pinned block that is used in a capture also waits until the graph is destroyed.
     pub gpupool_framework_record_use: unsafe extern "C" fn(
         framework: gpupool_framework,
         ptr: gpupool_ptr,
@@ -997,6 +998,24 @@ pub struct Library {
 
     /// Says that a capture has ended, or has failed to begin.
     pub gpupool_framework_end_capture: unsafe extern "C" fn(
+        framework: gpupool_framework,
+    ) -> gpupool_status,
+
+    /// Returns page-locked host memory that the host and every device may use at once, at the same
+    /// address. Its address and size are multiples of 512 bytes, and from 64 KiB on, of 4096. Zero
+    /// bytes give the address zero. It blocks only when memory is short.
+    ///
+    /// Give `gpupool_framework_record_use` each stream that uses the block, and free it as any
+    /// other. It is reused after the work that those streams have queued by then, or at once if
+    /// there are none.
+    pub gpupool_framework_alloc_pinned: unsafe extern "C" fn(
+        framework: gpupool_framework,
+        bytes: i64,
+        out: *mut gpupool_ptr,
+    ) -> gpupool_status,
+
+    /// `gpupool_pool_trim` for the pool's pinned memory alone, apart from staging's.
+    pub gpupool_framework_trim_pinned: unsafe extern "C" fn(
         framework: gpupool_framework,
     ) -> gpupool_status,
 
@@ -1296,6 +1315,8 @@ super::resolve! {
     gpupool_framework_record_use
     gpupool_framework_begin_capture
     gpupool_framework_end_capture
+    gpupool_framework_alloc_pinned
+    gpupool_framework_trim_pinned
     gpupool_framework_alloc_streamless
     gpupool_arena_alloc
     gpupool_arena_get

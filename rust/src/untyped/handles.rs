@@ -1198,7 +1198,8 @@ impl Framework {
     /// before the work that this one has queued when it is freed. No stream is made to wait.
     ///
     /// The stream is as for [`Framework::alloc`], and belongs to user, which may be on another
-    /// device. If it is not lasting, the block waits for all work in that stream's context.
+    /// device. If it is not lasting, the block waits for all work in that stream's context. A
+    /// pinned block that is used in a capture also waits until the graph is destroyed.
     ///
     /// # Safety
     ///
@@ -1243,6 +1244,35 @@ impl Framework {
     pub fn end_capture(&self) -> Result<()> {
         let library = sys::library()?;
         let status = unsafe { (library.gpupool_framework_end_capture)(self.as_raw()) };
+        check(status)
+    }
+
+    /// Returns page-locked host memory that the host and every device may use at once, at the same
+    /// address. Its address and size are multiples of 512 bytes, and from 64 KiB on, of 4096. Zero
+    /// bytes give the address zero. It blocks only when memory is short.
+    ///
+    /// Give [`Framework::record_use`] each stream that uses the block, and free it as any other. It
+    /// is reused after the work that those streams have queued by then, or at once if there are
+    /// none.
+    #[inline]
+    pub fn alloc_pinned(&self, bytes: usize) -> Result<Ptr> {
+        let library = sys::library()?;
+        let bytes = convert::signed(bytes, "bytes")?;
+        let mut out = Default::default();
+        let status = unsafe {
+            (library.gpupool_framework_alloc_pinned)(self.as_raw(), bytes, &mut out)
+        };
+        check(status)?;
+        Ok(out)
+    }
+
+    /// [`Pool::trim`] for the pool's pinned memory alone, apart from staging's.
+    ///
+    /// It may block the thread.
+    #[inline]
+    pub fn trim_pinned(&self) -> Result<()> {
+        let library = sys::library()?;
+        let status = unsafe { (library.gpupool_framework_trim_pinned)(self.as_raw()) };
         check(status)
     }
 

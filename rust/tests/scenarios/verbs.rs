@@ -247,6 +247,8 @@ impl Player {
                 nothing!(unsafe { framework.record_use(ptr, &user, handle, lasting == "1") }?)
             }
             ("free", [ptr]) => nothing!(unsafe { framework.free(self.number(ptr)?) }?),
+            ("pin", [bytes]) => results![framework.alloc_pinned(self.number(bytes)?)?],
+            ("unpin", []) => nothing!(framework.trim_pinned()?),
             ("later", [ptr]) => nothing!(unsafe { framework.free_later(self.number(ptr)?) }?),
             ("cap", [bytes]) => nothing!(framework.set_limit(self.number(bytes)?)?),
             ("capture", []) => nothing!(framework.begin_capture()?),
