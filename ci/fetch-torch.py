@@ -16,6 +16,7 @@ from pathlib import Path
 KEPT = [
     "torch-*.dist-info/METADATA",
     "torch/version.py",
+    "torch/include/ATen/core/CachingHostAllocator.h",
     "torch/include/c10/*",
     "torch/include/torch/headeronly/*",
     "torch/lib/libc10*.so",

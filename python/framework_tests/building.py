@@ -74,15 +74,14 @@ def a_cache_that_cannot_be_written_is_named(torch: _adapter.Torch, scratch: Path
 def a_new_hook_in_any_base_class_is_refused(torch: _adapter.Torch, scratch: Path) -> None:
     site = _copy_site(torch, scratch)
     for header, known, new in [
-        ("core/Allocator.h", "virtual DataPtr allocate(", "first"),
-        ("core/CachingDeviceAllocator.h", "virtual bool initialized(", "second"),
-        ("cuda/CUDACachingAllocator.h", "virtual void init(", "third"),
+        ("c10/core/Allocator.h", "virtual DataPtr allocate(", "first"),
+        ("c10/core/CachingDeviceAllocator.h", "virtual bool initialized(", "second"),
+        ("c10/cuda/CUDACachingAllocator.h", "virtual void init(", "third"),
+        ("ATen/core/CachingHostAllocator.h", "virtual HostStats get_stats(", "fourth"),
     ]:
-        _replace(
-            site / "torch/include/c10" / header, known, f"virtual void {new}Hook() {{}}\n{known}"
-        )
+        _replace(site / "torch/include" / header, known, f"virtual void {new}Hook() {{}}\n{known}")
     status, said = _build_torch(site, GPUPOOL_CACHE=str(scratch))
-    assert status == 1 and "new hooks (firstHook, secondHook, thirdHook)" in said, said
+    assert status == 1 and "new hooks (firstHook, secondHook, thirdHook, fourthHook)" in said, said
 
 
 def an_old_pytorch_is_refused(torch: _adapter.Torch, scratch: Path) -> None:

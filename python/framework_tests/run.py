@@ -45,6 +45,15 @@ def build_driver() -> Path:
     return driver
 
 
+def build_host_allocator(torch: _adapter.Torch) -> None:
+    """Stands in for a library of hundreds of megabytes, which needs gigabytes of NVIDIA's."""
+    source, output = HERE / "mocks/host_allocator.cpp", torch.directory / "lib/libtorch_cpu.so"
+    if not output.exists() or source.stat().st_mtime > output.stat().st_mtime:
+        others = [library for library in torch.libraries() if library != output]
+        options = ["-O2", "-Wall", "-shared", "-fPIC", f"-Wl,-soname,{output.name}"]
+        call(*torch.compiler(), *options, source, *others, "-o", output)
+
+
 def build_program(torch: _adapter.Torch, directory: Path) -> Path:
     directory.mkdir(exist_ok=True)
     libraries = [*torch.libraries(), ROOT / "build/libgpupool.so"]
@@ -104,9 +113,11 @@ def run_building_checks(torch: _adapter.Torch) -> tuple[int, int]:
 
 def test_version(version: str, driver: Path) -> tuple[int, int]:
     site = BUILD / version / "site"
-    if not site.exists():
+    if not all((site / "torch/include" / header).exists() for header in _adapter._INTERFACES):
+        shutil.rmtree(site, ignore_errors=True)
         call(sys.executable, ROOT / "ci/fetch-torch.py", version, site)
     torch = _adapter.Torch(site / "torch")
+    build_host_allocator(torch)
     results = run_cases(torch, driver, site.parent), run_building_checks(torch)
     passed, failed = map(sum, zip(*results, strict=True))
     return passed, failed

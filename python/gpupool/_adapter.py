@@ -1,6 +1,6 @@
 """Compiles the C++ allocator in _torch/ against a PyTorch, and caches the result.
 
-Nothing here imports PyTorch: a directory with its headers and two of its libraries is enough.
+Nothing here imports PyTorch: a directory with its headers and three of its libraries is enough.
 """
 
 import fcntl
@@ -26,6 +26,7 @@ _INTERFACES = {
     "c10/core/Allocator.h": "Allocator",
     "c10/core/CachingDeviceAllocator.h": "DeviceAllocator",
     "c10/cuda/CUDACachingAllocator.h": "CUDAAllocator",
+    "ATen/core/CachingHostAllocator.h": "HostAllocator",
 }
 
 
@@ -93,8 +94,8 @@ class Torch:
         ]
 
     def libraries(self) -> list[Path]:
-        ours = [self.directory / "lib" / name for name in ("libc10.so", "libc10_cuda.so")]
-        return [*ours, self.cuda_runtime()]
+        names = "libc10.so", "libc10_cuda.so", "libtorch_cpu.so"
+        return [*(self.directory / "lib" / name for name in names), self.cuda_runtime()]
 
 
 def build(torch: Torch) -> Path:

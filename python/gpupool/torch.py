@@ -17,7 +17,9 @@ _CONFLICTING_SETTINGS = {
 
 
 def install() -> None:
-    """Makes each device's default pool PyTorch's allocator. Call it before PyTorch starts CUDA.
+    """Makes each device's default pool PyTorch's allocator, for pinned memory too.
+
+    Call it before PyTorch starts CUDA.
 
     The first call on a machine compiles a small adapter, which takes a C++ compiler and some
     seconds, unless `python -m gpupool build-torch` has done so. Calling again does nothing. After

@@ -329,3 +329,18 @@ CASE(the_pool_and_private_pools_make_room_for_each_other) {
   EXPECT(take(400 * kMiB).get());
   EXPECT(reservedBytes() <= int64_t{512 * kMiB});
 }
+
+// cuDNN sizes its workspaces by this.
+CASE(cache_info_counts_the_cache_and_no_more_than_the_limit) {
+  start();
+  DataPtr kept = take(512);
+  take(64 * kMiB);
+  synchronize();
+  takeOn(newStream(), 32 * kMiB);
+  limitTo(poolStats().reserved_bytes);
+  size_t largest = 0;
+  cache::cacheInfo(0, &largest);
+  gpupool_stats stats = poolStats();
+  EXPECT(stats.cached_bytes > 0);
+  EXPECT(stats.cached_bytes <= int64_t(largest) && int64_t(largest) <= stats.reserved_bytes);
+}

@@ -6,6 +6,11 @@ class Graph {
   explicit Graph(CUDAStream stream, MempoolId_t pool = newPoolId()) : pool(pool), stream_(stream) {
     CUDAStreamGuard guard(stream);
     divert();
+#if SINCE_TORCH_2(11)
+    host().begin_allocate_to_pool(pool, [filter = filter()](c10::Stream stream) {
+      return filter(CUDAStream(stream));
+    });
+#endif
     C10_CUDA_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     cudaStreamCaptureStatus status;
     C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, capture_id_.get()));
@@ -14,14 +19,7 @@ class Graph {
 #endif
   }
 
-  void divert() {
-    cache::beginAllocateToPool(0, pool, [wanted = capture_id_](cudaStream_t stream) {
-      cudaStreamCaptureStatus status;
-      unsigned long long id = 0;
-      C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, &id));
-      return status == cudaStreamCaptureStatusActive && id == *wanted;
-    });
-  }
+  void divert() { cache::beginAllocateToPool(0, pool, filter()); }
 
   void invalidate() {
     EXPECT(cudaStreamSynchronize(stream_) != cudaSuccess);
@@ -37,6 +35,9 @@ class Graph {
     cache::markCaptureEnd(0);
 #endif
     if (survived || SINCE_TORCH_2(13)) cache::endAllocateToPool(0, pool);
+#if SINCE_TORCH_2(11)
+    if (survived || SINCE_TORCH_2(13)) host().end_allocate_to_pool(pool);
+#endif
     if (survived) C10_CUDA_CHECK(cudaGraphInstantiateWithFlags(&exec_, graph_, 0));
     return survived;
   }
@@ -47,11 +48,23 @@ class Graph {
     C10_CUDA_CHECK(cudaGraphExecDestroy(exec_));
     C10_CUDA_CHECK(cudaGraphDestroy(graph_));
     cache::releasePool(0, pool);
+#if SINCE_TORCH_2(11)
+    host().release_pool(pool);
+#endif
   }
 
   const MempoolId_t pool;
 
  private:
+  std::function<bool(cudaStream_t)> filter() const {
+    return [wanted = capture_id_](cudaStream_t stream) {
+      cudaStreamCaptureStatus status;
+      unsigned long long id = 0;
+      C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, &id));
+      return status == cudaStreamCaptureStatusActive && id == *wanted;
+    };
+  }
+
   const CUDAStream stream_;
   const std::shared_ptr<unsigned long long> capture_id_ = std::make_shared<unsigned long long>();
   cudaGraph_t graph_;
@@ -312,5 +325,55 @@ PARITY_CASE(a_capture_context_is_known) {
   EXPECT(cache::isCaptureContext(0));
   EXPECT(graph.end());
   EXPECT(!cache::isCaptureContext(0));
+}
+#endif
+
+CASE(a_graph_keeps_older_pinned_memory_that_it_copies) {
+  start();
+  CUDAStream stream = newStream();
+  DataPtr in = pin(8 * kMiB), out = take(512);
+  memset(in.get(), 7, 512);
+  Graph graph(stream);
+  copy(out, in, stream);
+  EXPECT(record(in, stream));
+  in.clear();
+  onAnotherThread([] { pin(64 * kMiB); });  // a DataLoader's, whose stream is not capturing
+  EXPECT(poolStats().peak_pinned_bytes >= int64_t{64 * kMiB});
+  EXPECT(graph.end());
+
+  host().empty_cache();
+  DataPtr next = pin(8 * kMiB);
+  memset(next.get(), 9, 8 * kMiB);
+  graph.replay();
+  EXPECT_EQ(valueOf(out), 7);
+}
+
+#if SINCE_TORCH_2(11)
+PARITY_CASE(a_graph_keeps_the_pinned_memory_that_it_allocates) {
+  start();
+  CUDAStream stream = newStream();
+  CUDAStreamGuard guard(stream);
+  DataPtr out = take(1024);
+  Graph graph(stream);
+  for (bool recorded : {true, false}) {  // a kernel's own use of pinned memory is not
+    DataPtr in = pin(recorded ? 512 : kMiB);
+    memset(in.get(), 7, 512);
+    copy(out, in, stream);
+    if (recorded) EXPECT(record(in, stream));
+  }
+  EXPECT(graph.end());
+  EXPECT_EQ(host().get_stats().allocated_bytes.current, kMiB + 512);
+
+  host().empty_cache();
+  DataPtr next = pin(kMiB);
+  memset(next.get(), 9, kMiB);
+  graph.replay();
+  EXPECT_EQ(valueOf(out), 7);
+  EXPECT(on_stock || poolStats().pinned_live_bytes >= int64_t{kMiB});
+
+  next.clear();
+  graph.destroy();
+  host().empty_cache();
+  EXPECT(host().get_stats().allocated_bytes.current <= 512);
 }
 #endif

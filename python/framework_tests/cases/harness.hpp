@@ -1,6 +1,7 @@
 // What the cases share. They drive c10 as PyTorch's Python layer does, on a fake GPU or a real one.
 #pragma once
 
+#include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <gpupool.h>
@@ -33,6 +34,7 @@ struct Case {
 
 inline std::map<std::string, Case> cases;
 inline bool on_stock;
+inline c10::DeviceIndex without_context = -1;  // as PyTorch is told
 
 #define DEFINE_CASE(name, on_stock_too)                                                   \
   static void name();                                                                     \
@@ -115,6 +117,14 @@ inline DataPtr take(size_t bytes) { return c10::GetAllocator(c10::kCUDA)->alloca
 inline DataPtr takeOn(CUDAStream stream, size_t bytes) {
   CUDAStreamGuard guard(stream);
   return take(bytes);
+}
+
+inline at::HostAllocator& host() { return *at::getHostAllocator(c10::kCUDA); }
+inline DataPtr pin(size_t bytes) { return host().allocate(bytes); }
+
+// As Tensor.copy_ does.
+inline bool record(const DataPtr& pinned, CUDAStream stream) {
+  return host().record_event(pinned.get(), pinned.get_context(), stream);
 }
 
 inline uintptr_t addressOf(const DataPtr& data) { return reinterpret_cast<uintptr_t>(data.get()); }

@@ -66,22 +66,27 @@ static int runAll(bool with_stock) {
   return failed > 0;
 }
 
-static void timePairs() {
+template <typename Pair>
+static void timePair(const char* what, Pair pair) {
   constexpr int kPairs = 20000;
+  std::chrono::duration<double, std::nano> best = std::chrono::hours(1);
+  for (int round = 0; round < 50; round++) {
+    auto began = std::chrono::steady_clock::now();
+    for (int i = 0; i < kPairs; i++) pair();
+    best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - began);
+  }
+  printf("%-8s %-14s %4.0f ns\n", cache::name().c_str(), what, best.count() / kPairs);
+}
+
+static void timePairs() {
   start();
   for (CUDAStream stream : {c10::cuda::getDefaultCUDAStream(), newStream()}) {
     CUDAStreamGuard guard(stream);
     std::vector<DataPtr> neighbours;
     for (int i = 1; i <= 100; i++) neighbours.push_back(take(i * 1000));
-    std::chrono::duration<double, std::nano> best = std::chrono::hours(1);
-    for (int round = 0; round < 50; round++) {
-      auto began = std::chrono::steady_clock::now();
-      for (int i = 0; i < kPairs; i++) take(4096);
-      best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - began);
-    }
-    printf("%-8s %-14s %4.0f ns\n", cache::name().c_str(),
-           stream.id() ? "side stream" : "default stream", best.count() / kPairs);
+    timePair(stream.id() ? "side stream" : "default stream", [] { take(4096); });
   }
+  timePair("pinned", [] { pin(4096); });
 }
 
 int main(int count, char** arguments) {
@@ -93,6 +98,7 @@ int main(int count, char** arguments) {
   if (name == "time" && count == 2) return runAlone("time", "stock") | runAlone("time", "gpupool");
   on_stock = count > 2 && arguments[2] == std::string("stock");
   alarm(30);
-  c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
+  c10::cuda::_internal::setHasPrimaryContext(
+      [](c10::DeviceIndex device) { return device != without_context; });
   name == "time" ? timePairs() : cases.at(name).run();
 }

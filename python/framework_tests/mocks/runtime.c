@@ -82,6 +82,10 @@ cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
 }
 cudaError_t cudaMalloc(void** ptr, size_t bytes) { return DRIVER(cuMemHostAlloc(ptr, bytes, 0)); }
 cudaError_t cudaFree(void* ptr) { return cudaDeviceSynchronize() ?: note(cuMemFreeHost(ptr)); }
+cudaError_t cudaHostAlloc(void** ptr, size_t bytes, unsigned flags) {
+  return cudaMalloc(ptr, bytes);
+}
+cudaError_t cudaFreeHost(void* ptr) { return cudaFree(ptr); }
 cudaError_t cudaMemsetAsync(void* ptr, int value, size_t bytes, cudaStream_t s) {
   return DRIVER(cuMemsetD8Async((CUdeviceptr)ptr, value, bytes, s));
 }

@@ -3,6 +3,7 @@
 
 #include "diversions.hpp"
 #include "ledger.hpp"
+#include "pinned_ledger.hpp"
 
 namespace gpupool {
 
@@ -25,6 +26,7 @@ class Device {
     gpupool_stats stats{sizeof stats};
     if (library->pool_get_stats(pool, &stats) != GPUPOOL_OK) return pool_reserved_;
     ledger.followPool(stats, native_reserved_);
+    pinned_ledger.followPool(stats);
     return pool_reserved_ = stats.reserved_bytes;
   }
 
@@ -96,6 +98,7 @@ class Device {
   const gpupool_framework framework;
   Diversions diversions;
   Ledger ledger;
+  PinnedLedger pinned_ledger;
 
  private:
   static gpupool_pool defaultPool(DeviceIndex index) {

@@ -12,9 +12,11 @@ class Devices : public Forwarding {
 
   void cacheInfo(DeviceIndex index, size_t* largest) override {
     int64_t available;
+    gpupool_stats stats{sizeof stats};
     gpupool_pool pool = device(index).pool;
     check(library->pool_available(pool, &available));
-    *largest = std::max<size_t>(*largest, available);
+    check(library->pool_get_stats(pool, &stats));
+    *largest = std::max<size_t>(*largest, std::max(available, stats.cached_bytes));
   }
 
   double getMemoryFraction(DeviceIndex index) override {
@@ -42,6 +44,7 @@ class Devices : public Forwarding {
   void resetPeakStats(DeviceIndex index) override {
     native_.resetPeakStats(index);
     if (Device* known = opened(index)) {
+      known->measureReservedBytes();  // the pool's peak of pinned memory is about to go too
       library->pool_reset_peaks(known->pool);  // fails only after a reset or a fork
       known->ledger.resetPeaks();
     }
@@ -88,13 +91,13 @@ class Devices : public Forwarding {
     return cudaMemcpyPeerAsync(to, to_device, from, from_device, bytes, stream);
   }
 
- protected:
   // A pool is opened only when it is needed, since that creates the device's context.
   Device& device(DeviceIndex index) {
     Device* known = opened(index);
     return known ? *known : open(index);
   }
 
+ protected:
   Device* opened(DeviceIndex index) { return devices_.at(index); }
 
   template <typename Visit>

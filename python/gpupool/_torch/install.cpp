@@ -1,4 +1,4 @@
-// Puts the allocator in the native one's place. gpupool/_adapter.py compiles this file.
+// Puts the allocators in the native ones' places. gpupool/_adapter.py compiles this file.
 #include <pthread.h>
 
 #include <cstring>
@@ -9,6 +9,7 @@ namespace gpupool {
 namespace {
 
 VersionedAllocator* installed;
+VersionedPinnedAllocator* installed_pinned;
 
 // PyTorch reads its settings lazily, and then wants "backend:native" to name the current allocator.
 void readSettingsThatNameTheBackend() {
@@ -31,6 +32,8 @@ void deleter(void* ptr) {
     TORCH_WARN_ONCE("Freeing a tensor's memory met an error: ", error.what());
   }
 }
+
+void pinnedDeleter(void* ptr) { installed_pinned->destroy(ptr); }
 
 }  // namespace gpupool
 
@@ -60,6 +63,8 @@ extern "C" __attribute__((visibility("default"))) const char* gpupool_torch_inst
   gpupool::library_path = library_path;
   installed = ours.release();  // tensors are freed until the very end of the process
   allocator.store(installed);
+  installed_pinned = new VersionedPinnedAllocator(*at::getHostAllocator(c10::kCUDA), *installed);
+  at::setHostAllocator(c10::kCUDA, installed_pinned);
   pthread_atfork([] { installed->lockForFork(); }, [] { installed->unlockAfterFork(); },
                  [] {
                    installed->unlockAfterFork();

@@ -45,6 +45,8 @@ class Library {
   IMPORT(pool_new_framework);
   IMPORT(framework_set_limit);
   IMPORT(framework_alloc);
+  IMPORT(framework_alloc_pinned);
+  IMPORT(framework_trim_pinned);
   IMPORT(framework_free_later);
   IMPORT(framework_record_use);
   IMPORT(framework_begin_capture);

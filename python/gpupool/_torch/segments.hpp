@@ -85,7 +85,7 @@ class Segments {
     Context::weak_type context;
   };
 
-  static constexpr size_t kPageBytes = 2 << 20;  // a pool's pages are multiples of this
+  static constexpr size_t kPageBytes = 2 << 20;  // the least that a pool maps, whatever its pages
   static constexpr uintptr_t kRestAddress = uintptr_t{1} << 48;
 
   static uintptr_t pageOf(uintptr_t at) { return at - at % kPageBytes; }

@@ -4,6 +4,7 @@
 #include <torch/headeronly/version.h>
 
 #include "allocator.hpp"
+#include "pinned.hpp"
 
 #define SINCE_TORCH_2(minor) (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= minor)
 
@@ -174,6 +175,96 @@ class VersionedAllocator final : public Allocator {
   static void warnOfNoBorrowing() {
     TORCH_WARN("gpupool does not borrow from a MemPool: only other private pools will.");
   }
+};
+
+class VersionedPinnedAllocator final : public PinnedAllocator {
+ public:
+  using PinnedAllocator::PinnedAllocator;
+
+  c10::DataPtr allocate(size_t bytes) override {
+    return isNative(bytes) ? native_.allocate(bytes) : allocateInPool(bytes);
+  }
+
+#if SINCE_TORCH_2(11)
+  void begin_allocate_to_pool(MempoolId_t id, HostDiversions::Filter filter) override {
+    native_.begin_allocate_to_pool(id, filter);
+    diversions_.begin(id, std::move(filter));
+  }
+
+  void end_allocate_to_pool(MempoolId_t id) override {
+    if (forked) return;
+    diversions_.end(id);
+    native_.end_allocate_to_pool(id);
+  }
+
+  void release_pool(MempoolId_t id) override {
+    if (!forked) native_.release_pool(id);
+  }
+#endif
+
+#if SINCE_TORCH_2(14)
+  void record_history(bool enabled, CreateContextFn recorder, size_t max_entries,
+                      RecordContext when, bool clear) override {
+    native_.record_history(enabled, recorder, max_entries, when, clear);
+  }
+
+  bool is_history_enabled() const override { return native_.is_history_enabled(); }
+  std::vector<TraceEntry> get_traces() override { return native_.get_traces(); }
+  void record_external_unregister(void* ptr) override { native_.record_external_unregister(ptr); }
+
+  void record_external_register(void* ptr, size_t bytes) override {
+    native_.record_external_register(ptr, bytes);
+  }
+
+  std::vector<at::HostSegmentInfo> get_segments() override {
+    std::vector<at::HostSegmentInfo> all = native_.get_segments();
+    std::lock_guard lock(books);
+    for (const auto& [ptr, block] : live_) {
+      at::HostSegmentInfo& segment = all.emplace_back();
+      segment.address = address(ptr);
+      segment.size = rounded(block.bytes);
+      segment.allocated = segment.active = true;
+#if SINCE_TORCH_2(16)
+      segment.requested_size = block.bytes;
+#endif
+    }
+    return all;
+  }
+#endif
+
+#if SINCE_TORCH_2(16)
+  void create_pool(MempoolId_t id) override { native_.create_pool(id); }
+  int get_pool_use_count(MempoolId_t id) override { return native_.get_pool_use_count(id); }
+  bool retain_pool(MempoolId_t id) override { return native_.retain_pool(id); }
+  bool is_host_mem_pool(MempoolId_t id) override { return native_.is_host_mem_pool(id); }
+
+  void begin_allocate_current_thread_to_pool(MempoolId_t id) override {
+    native_.begin_allocate_current_thread_to_pool(id);
+    routes_++;
+  }
+
+  void end_allocate_current_thread_to_pool(MempoolId_t id) override {
+    native_.end_allocate_current_thread_to_pool(id);
+    routes_--;
+  }
+#endif
+
+ private:
+  bool isNative([[maybe_unused]] size_t bytes) {
+#if SINCE_TORCH_2(13)
+    // Such memory must go back to the system at its free.
+    if (bytes > c10::CachingAllocator::AcceleratorAllocatorConfig::pinned_max_cached_size()) {
+      return true;
+    }
+#endif
+#if SINCE_TORCH_2(14)
+    if (native_.is_history_enabled()) return true;
+#endif
+    return forked || routes_ > 0 || diversions_.selectCurrentStream();
+  }
+
+  HostDiversions diversions_;
+  static inline thread_local int routes_ = 0;  // of this thread, to HostMemPools
 };
 
 }  // namespace gpupool
