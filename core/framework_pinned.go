@@ -15,6 +15,9 @@ const (
 	// recordEveryBytes is how much pinned memory may be freed before its fences get an event. Small
 	// blocks then share one, which costs more than all else that is done for them.
 	recordEveryBytes = 256 << 10
+	// pursueEveryBytes is the same for a driver that has no context-wide event, where another thread
+	// must wait for the context instead.
+	pursueEveryBytes = 32 << 20
 )
 
 type pinnedBlock struct {
@@ -125,7 +128,13 @@ func (p *pinnedBlocks) record(contextWide bool) {
 		if !contextWide && f.NeedsContext() {
 			return false
 		}
-		round.Passed(f)
+		if round.Passed(f) || !f.NeedsContext() {
+			return true
+		}
+		if p.unrecordedBytes < pursueEveryBytes {
+			return false
+		}
+		fence.Set{f}.Pursue()
 		return true
 	})
 	if len(p.unrecorded) == 0 {

@@ -3,6 +3,7 @@ package core_test
 import (
 	"cmp"
 	"testing"
+	"time"
 
 	"github.com/gpupool/gpupool/core"
 )
@@ -76,6 +77,9 @@ func TestPinnedBlockWaitsForNoOtherStream(t *testing.T) {
 // The stream is never idle, and is two steps behind the host.
 func TestPinnedMemoryFollowsTheCopiesInFlight(t *testing.T) {
 	onLastingAndOtherStreams(t, func(f tenant, s core.Stream, lasting bool) {
+		if !lasting {
+			f.needContextEvents()
+		}
 		var steps []func()
 		held := func(after int) int {
 			for range after {
@@ -96,6 +100,27 @@ func TestPinnedMemoryFollowsTheCopiesInFlight(t *testing.T) {
 		}
 		f.Equal(held(20), held(200))
 	})
+}
+
+func TestPinnedBlocksComeBackWithoutContextEvents(t *testing.T) {
+	r := newOldDriverRig(t)
+	f, s := r.framework(), r.stream()
+	step := func() {
+		ptr := f.pin(8 * mib)
+		f.use(ptr, s, false)
+		f.drop(ptr)
+	}
+	resume := r.stall(s)
+	for range 8 {
+		step() // which does not wait for the stream
+	}
+	resume()
+	for range 40 {
+		step()
+		r.settle()
+		time.Sleep(time.Millisecond) // for the thread that waits
+	}
+	r.Less(r.stats().PeakPinnedBytes, 200*mib)
 }
 
 func TestSmallPinnedBlocksShareAnEvent(t *testing.T) {
