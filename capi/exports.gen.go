@@ -89,6 +89,7 @@ type cPoolOptions struct {
 	StagingLimit   int
 	Context        uintptr
 	CurrentContext bool
+	PinnedLimit    int
 }
 
 func (c *cPoolOptions) get() core.PoolOptions {
@@ -96,20 +97,23 @@ func (c *cPoolOptions) get() core.PoolOptions {
 		Context:        c.Context,
 		CurrentContext: c.CurrentContext,
 		Limit:          c.Limit,
+		PinnedLimit:    c.PinnedLimit,
 		StagingLimit:   c.StagingLimit,
 	}
 }
 
 type cDeviceInfo struct {
-	_          uintptr
-	Device     [256]byte
-	Driver     [256]byte
-	Name       [256]byte
-	Ordinal    int
-	TotalBytes int
-	FreeBytes  int
-	PageBytes  int
-	Limit      int
+	_             uintptr
+	Device        [256]byte
+	Driver        [256]byte
+	Name          [256]byte
+	Ordinal       int
+	TotalBytes    int
+	FreeBytes     int
+	PageBytes     int
+	Limit         int
+	PinnedLimit   int
+	VirtualMemory bool
 }
 
 func (c *cDeviceInfo) set(v *core.DeviceInfo) {
@@ -121,6 +125,8 @@ func (c *cDeviceInfo) set(v *core.DeviceInfo) {
 	c.FreeBytes = v.FreeBytes
 	c.PageBytes = v.PageBytes
 	c.Limit = v.Limit
+	c.PinnedLimit = v.PinnedLimit
+	c.VirtualMemory = v.VirtualMemory
 }
 
 type cStats struct {

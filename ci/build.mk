@@ -1,12 +1,13 @@
-# Linters, the race detector, and the Go tests of the GPU kit.
+# Linters, the race detector, lesser devices, and the Go tests of the GPU kit.
 
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT         ?= build/tools/$(GOLANGCI_LINT_VERSION)/golangci-lint
 
 LINTS += lint-generated lint-go lint-python
+TESTS += test-lesser-devices
 KIT   += ci/kit trace/testdata build/tests/cgo build/tests/nocgo
 
-.PHONY: lint-generated lint-go lint-python test-race
+.PHONY: lint-generated lint-go lint-python test-race test-lesser-devices
 
 lint-generated:
 	$(GO) run ./gen -check
@@ -19,6 +20,13 @@ lint-python: $(VENV)/mypy
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
 	MYPYPATH=python $(VENV)/mypy examples
+
+# A device with no virtual memory, and the oldest driver.
+test-lesser-devices: build/bindings/scenarios-c build/fake-cuda
+	for mode in GPUPOOL_VIRTUAL_MEMORY=0 GPUPOOL_CUDA_VERSION=12.2; do \
+		env $$mode $(GO) test ./core && \
+		env $$mode bindings/with-fake-cuda.sh bindings/play.sh build/bindings/scenarios-c || exit; \
+	done
 
 test-race:
 	$(GO) test -race ./...

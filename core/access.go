@@ -93,6 +93,9 @@ func (g *access) claim(h Buffer, want intent) (region, error) {
 		return region{}, err
 	}
 	defer a.mu.Unlock()
+	if a.unnamed {
+		a.meetFirstUser(g.lane)
+	}
 	b := &slot.Value
 	found := region{count: b.count, elementBytes: b.elementBytes, memory: a.memory}
 	if b.count > 0 {
@@ -192,7 +195,7 @@ func (g *access) await() error {
 		return classify(g.awaited.Wait())
 	}
 	made, err := g.lane.line.AwaitAll(g.awaited)
-	g.lane.waits.add(made, g.followed-made)
+	g.lane.countWaits(made, g.followed-made)
 	return classify(err)
 }
 

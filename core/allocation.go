@@ -37,6 +37,7 @@ type origin struct {
 	member  *member // if it lies in an arena
 	release Notice  // if another library owns it and wants to know
 	lost    error   // why its contents are gone
+	unnamed bool    // it was allocated with no stream, and has had no guard
 }
 
 var allocations = sync.Pool{New: func() any { return new(allocation) }}
@@ -53,6 +54,9 @@ func newAllocation(from origin, placed ...fence.Fence) *allocation {
 
 // allocate takes memory from the pool for a buffer, and returns the allocation locked.
 func (l *lane) allocate(bytes uint64, memory Memory, label string) (*allocation, error) {
+	if l.line == nil && memory == MemoryDevice && bytes > 0 {
+		return l.allocateUnnamed(bytes, label)
+	}
 	b, err := l.allocLive(bytes, memory, label)
 	if err != nil {
 		return nil, err

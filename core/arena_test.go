@@ -299,6 +299,7 @@ func TestResizeThatCannotFitChangesNothing(t *testing.T) {
 
 func TestArenaGrowsAroundAGuardAndUpToTheLimit(t *testing.T) {
 	r := newLimitedRig(t, 16*mib)
+	r.needVirtualMemory()
 	s, a := r.stream(), r.arena(2*mib)
 	buffers, contents := r.layOut(a, s, 2*mib)
 	g := must(buffers[0].Read(s))(r)

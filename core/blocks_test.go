@@ -199,6 +199,7 @@ func TestOnlyLiveBlocksCanBeFreed(t *testing.T) {
 func TestMovedPagesKeepTheirFences(t *testing.T) {
 	const size = 16 * mib
 	r := newRig(t)
+	r.needVirtualMemory()
 	s, reader := r.stream(), r.stream()
 	var holes, walls []core.Ptr
 	for range 3 {

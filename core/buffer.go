@@ -77,7 +77,7 @@ type buffer struct {
 type extent struct{ offset, count, elementBytes int }
 
 // Alloc returns a buffer of count elements, whose contents are undefined. Any stream may guard
-// it. Naming the one that will do so first lets it reuse what that stream has just freed.
+// it. Naming the one that will do so first is a little quicker; with none, the first guard tells.
 //
 // It blocks only when memory is short.
 //

@@ -21,6 +21,7 @@ func TestAvailableIsTheLargestRequestToWithinTwoPages(t *testing.T) {
 		s, available := streams[random.IntN(2)], r.available()
 		r.NoError(r.pool.FreeRaw(r.raw(available, s), s))
 		r.refused(errOf(r.pool.AllocRaw(available+2*page, s)), core.ErrOutOfMemory)
+		r.NoError(s.Synchronize())
 
 		if bytes := 1 << (10 + random.IntN(14)); bytes < available && len(ptrs) < 12 {
 			ptrs = append(ptrs, r.raw(bytes+random.IntN(min(bytes, available-bytes)), s))
@@ -55,8 +56,11 @@ func TestStreamStatsFollowWhatTheStreamAllocated(t *testing.T) {
 	r.Zero(must(reader.Stats())(r))
 	resume()
 
-	r.NoError(errors.Join(r.pool.Trim(), r.pool.ResetPeaks(), r.pool.FreeRaw(ptr, s)))
+	r.NoError(errors.Join(r.pool.Trim(), r.pool.ResetPeaks()))
+	resume = r.stall(s)
+	r.NoError(r.pool.FreeRaw(ptr, s))
 	r.Equal(core.StreamStats{PeakLiveBytes: size, PendingBytes: size}, must(s.Stats())(r))
+	resume()
 	r.NoError(s.Synchronize())
 	r.Equal(core.StreamStats{PeakLiveBytes: size, CachedBytes: size}, must(s.Stats())(r))
 	r.NoError(s.Close())
@@ -110,11 +114,42 @@ func TestPeaksOfPendingCachedAndPinnedBytesLastUntilReset(t *testing.T) {
 	}
 	b, first, second := r.allocPinned(4*mib), r.raw(size, s), r.raw(size, s)
 	r.Equal(4*mib, r.stats().PinnedLiveBytes)
+	resume := r.stall(s)
 	r.NoError(r.pool.FreeRaw(first, s))
 	r.Equal([3]int{size, 0, 4 * mib}, peaks())
+	resume()
 	r.NoError(errors.Join(r.pool.FreeRaw(second, s), s.Synchronize(), b.Close(), r.pool.Trim()))
 	r.Equal([3]int{size, 2 * size, 4 * mib}, peaks())
 	r.Zero(r.stats().PinnedLiveBytes)
 	r.NoError(r.pool.ResetPeaks())
 	r.Zero(r.stats())
+}
+
+func TestAvailableLeavesOutPendingMemoryAndChangesNothing(t *testing.T) {
+	const limit = 64 * mib
+	r := newLimitedRig(t, limit)
+	s := r.stream()
+	r.send(kib, 1, s)(1)
+	resume := r.stall(s)
+	r.NoError(r.pool.FreeRaw(r.raw(40*mib, s), s))
+	before, stream := r.usage(), must(s.Stats())(r)
+	r.InDelta(limit-40*mib, r.available(), 2*mib)
+	r.Equal(before, r.usage())
+	r.Equal(stream, must(s.Stats())(r))
+
+	resume()
+	r.eventually(func() bool { return r.available() >= limit-2*mib }, "the stream's work is over")
+}
+
+func TestIdlePoolHasNothingPending(t *testing.T) {
+	r := newRig(t)
+	r.needContextEvents()
+	s, other := r.stream(), r.stream()
+	for _, size := range []int{kib, 20 * mib} {
+		for _, freeOn := range []core.Stream{s, other, 0} {
+			r.NoError(r.pool.FreeRaw(r.raw(size, s), freeOn))
+			r.eventually(func() bool { return r.stats().PendingBytes == 0 }, "the pool says that memory is pending")
+			r.Zero(must(s.Stats())(r).PendingBytes)
+		}
+	}
 }

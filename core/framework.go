@@ -2,13 +2,13 @@ package core
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gpupool/gpupool/core/internal/addrmap"
 	"github.com/gpupool/gpupool/core/internal/fence"
+	"github.com/gpupool/gpupool/core/internal/heap"
 	"github.com/gpupool/gpupool/core/internal/watch"
 )
 
@@ -135,7 +135,7 @@ func (f Framework) SetLimit(bytes int) error {
 func (p *pool) obeyFrameworks() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.heap.SetCeiling(uint64(cmp.Or(p.frameworksLimit(), math.MaxInt64)))
+	p.heap.SetCeiling(uint64(cmp.Or(p.frameworksLimit(), heap.NoLimit)))
 }
 
 // frameworksLimit is the least of their limits, or zero.

@@ -27,7 +27,7 @@ type pinnedBlock struct {
 
 // pinnedBlocks is a framework's pinned memory. The framework's lock guards it.
 type pinnedBlocks struct {
-	live addrmap.Table[pinnedBlock] // by the address handed out, which may lie past the holding's
+	live addrmap.Table[pinnedBlock]
 
 	// A fence covers ever more work until it has an event. Left to the heap, which asks only when it
 	// would grow, the fences of a stream that is always busy would make it grow for ever.
@@ -54,7 +54,11 @@ func (f Framework) AllocPinned(bytes int) (Ptr, error) {
 	state.mu.Lock()
 	state.pinned.record(true)
 	state.mu.Unlock()
-	h, addr, err := state.allocPinnedAligned(l, size)
+	align := uint64(frameworkUnit)
+	if size >= pageAlignedFrom {
+		size, align = ranges.AlignUp(size, hostPageBytes), hostPageBytes
+	}
+	h, err := l.allocLiveAligned(size, align, MemoryPinned, state.name)
 	if err != nil {
 		return 0, err
 	}
@@ -64,25 +68,8 @@ func (f Framework) AllocPinned(bytes int) (Ptr, error) {
 		l.pool.freeLive(h, nil)
 		return 0, frameworks.refuse(f)
 	}
-	state.pinned.live.Put(addr, pinnedBlock{holding: h})
-	return Ptr(addr), nil
-}
-
-// allocPinnedAligned pads a block only if the heap's first answer is not aligned.
-func (f *framework) allocPinnedAligned(l *lane, size uint64) (h holding, addr uint64, err error) {
-	align := uint64(frameworkUnit)
-	if size >= pageAlignedFrom {
-		size, align = ranges.AlignUp(size, hostPageBytes), hostPageBytes
-	}
-	h, err = l.allocLive(size, MemoryPinned, f.name)
-	if err == nil && h.Addr()%align != 0 {
-		l.pool.freeLive(h, nil)
-		h, err = l.allocLive(size+align, MemoryPinned, f.name)
-	}
-	if err != nil {
-		return holding{}, 0, err
-	}
-	return h, ranges.AlignUp(h.Addr(), align), nil
+	state.pinned.live.Put(h.Addr(), pinnedBlock{holding: h})
+	return Ptr(h.Addr()), nil
 }
 
 // use notes the timeline that covers a stream's work. l is that stream's lane, or nil.
@@ -142,7 +129,7 @@ func (p *pinnedBlocks) record(contextWide bool) {
 	}
 }
 
-// TrimPinned is [Pool.Trim] for the pool's pinned memory alone, apart from staging's.
+// TrimPinned is [Pool.Trim] for the pool's pinned memory alone. Streams keep the staging memory that they have at hand.
 //
 //gpupool:blocking
 func (f Framework) TrimPinned() error {

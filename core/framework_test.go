@@ -75,6 +75,7 @@ func TestFrameworkStreamsShareMemoryOnAnIdleDevice(t *testing.T) {
 
 func TestFrameworkStreamLeavesOthersTheCleanMemoryThatItCanDoWithout(t *testing.T) {
 	r := newCUDALikeRig(t)
+	r.needVirtualMemory()
 	f, compute, gather := r.framework(), r.stream(), r.stream()
 	resume := r.stall(compute)
 	f.drop(f.take(96*mib, gather))
@@ -157,6 +158,7 @@ func TestWarmUpResultThatIsDroppedInACaptureStaysUntilTheMemoryIsWanted(t *testi
 
 func TestParkedBlocksLeaveOneAtATimeOrWithTheirGraph(t *testing.T) {
 	r := newCUDALikeRig(t)
+	r.needContextEvents()
 	f, s, other := r.framework(), r.stream(), r.stream()
 	first, second := f.take(32*mib, s), f.take(32*mib, s)
 	g := r.capture(s, func() {
@@ -170,7 +172,11 @@ func TestParkedBlocksLeaveOneAtATimeOrWithTheirGraph(t *testing.T) {
 	r.Equal(96*mib, r.stats().ReservedBytes, "the graph has lost both blocks")
 
 	g.destroy()
-	r.eventually(func() bool { return r.stats().PendingBytes == 32*mib }, "the other block is still parked")
+	r.eventually(func() bool {
+		r.stats()
+		r.drain()
+		return r.available() >= must(r.pool.Info())(r).FreeBytes+32*mib
+	}, "the other block is still parked")
 }
 
 func TestGraphThatAllocatesKeepsWhatWasDroppedInItBefore(t *testing.T) {

@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -24,33 +25,36 @@ func (l *lane) allocDevice(bytes, align uint64) (heap.Block, error) {
 	if err == nil {
 		return b, nil
 	}
-	return l.climb(request{bytes: bytes, size: size, align: align}, err)
+	return l.climb(request{bytes, size, align, MemoryDevice, l.cache}, err)
 }
 
 // allocPinned returns pinned memory that anyone may use at once.
-func (l *lane) allocPinned(bytes uint64) (heap.Block, error) {
-	size := ranges.AlignUp(bytes, ranges.Unit)
-	b, err := l.pool.pinned.Alloc(size)
+func (l *lane) allocPinned(bytes, align uint64) (heap.Block, error) {
+	size, cache := ranges.AlignUp(bytes, ranges.Unit), l.pool.pinnedCache
+	b, err := cache.Alloc(size, align)
 	if err == nil {
 		return b, nil
 	}
-	return l.climb(request{bytes: bytes, size: size, pinned: true}, err)
+	return l.climb(request{bytes, size, align, MemoryPinned, cache}, err)
 }
 
 type request struct {
 	bytes, size, align uint64
-	pinned             bool
+	memory             Memory
+	cache              *heap.Cache
 }
 
 // A ladder makes room for one request, by ever more costly means.
 type ladder struct {
 	request
 	lane  *lane
+	heap  *heap.Heap
 	block heap.Block
 	err   error // heap.ErrFull until the climb is over
 
 	turn gate.Turn   // if it has shut other threads out
 	seen observation // by the last try
+	fits bool        // as fitsWith(0) said to the last try
 	// waited says that the last round had something to wait for, and captured that a graph capture
 	// kept it from waiting for something.
 	waited, captured bool
@@ -60,22 +64,33 @@ type ladder struct {
 const firstPatience = 10 * time.Millisecond
 
 func (l *lane) climb(r request, err error) (heap.Block, error) {
-	if errors.Is(err, heap.ErrFull) && !r.pinned && r.size > min(l.pool.heap.Limit(), l.pool.info.TotalBytes) {
-		return heap.Block{}, hopeless("out of memory: asked for %s (%d bytes); %s", sized(r.bytes), r.bytes, l.pool.describeUse())
+	c := ladder{request: r, lane: l, heap: r.cache.Heap(), err: err}
+	if c.over() {
+		return heap.Block{}, classify(err)
 	}
-	c := ladder{request: r, lane: l, err: err}
-	if c.over() || c.reclaim() || l.pool.unparkAll() && c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
+	if r.size > c.heap.Capacity() {
+		return heap.Block{}, hopeless("%s", c.explain())
+	}
+	if c.reclaim() || l.pool.unparkAll() && c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
 		return c.block, classify(c.err)
 	}
-	if r.pinned {
-		return heap.Block{}, fail(ErrOutOfMemory, "out of memory: the system would not pin %s more", sized(r.bytes))
+	_ = c.heap.TrimAtOnce() // what was gathered for the request, on a device that others need too
+	return heap.Block{}, fail(ErrOutOfMemory, "%s", c.explain())
+}
+
+func (c *ladder) explain() string {
+	text := "out of memory"
+	if c.memory == MemoryPinned {
+		text = "out of pinned memory"
 	}
-	_ = l.pool.heap.Trim() // the pages that were gathered for it, on a device that others need too
-	use := l.pool.describeUse()
+	text += fmt.Sprintf(": asked for %s (%d bytes); %s", sized(c.bytes), c.bytes, c.lane.pool.describeUse(c.memory))
+	if errors.Is(c.err, heap.ErrNoAddresses) {
+		text += "; the system refuses the process more addresses, so raise its ulimit -v"
+	}
 	if c.captured {
-		use += "; a graph capture keeps the pool from waiting for pending memory, so synchronize the pool's streams before it begins"
+		text += "; a graph capture keeps the pool from waiting for pending memory, so synchronize the pool's streams, or trim it, before it begins"
 	}
-	return heap.Block{}, fail(ErrOutOfMemory, "out of memory: asked for %s (%d bytes); %s", sized(r.bytes), r.bytes, use)
+	return text
 }
 
 func (c *ladder) over() bool { return !errors.Is(c.err, heap.ErrFull) }
@@ -83,37 +98,33 @@ func (c *ladder) over() bool { return !errors.Is(c.err, heap.ErrFull) }
 // try takes back what is idle anywhere, allocates, and reports whether the climb is over.
 func (c *ladder) try() bool {
 	p := c.lane.pool
-	if !c.pinned {
+	if c.memory == MemoryDevice {
 		p.gate.Pass(c.turn)
 	}
 	drainDiscards()
 	p.settleFrameworks()
 	p.staging.evictAll()
-	p.staging.reclaim()
 	c.seen = c.observe()
-	switch fault := p.device.Fault(); {
-	case fault != nil:
+	if fault := p.device.Fault(); fault != nil {
 		c.err = fault
-	case c.pinned:
-		_ = p.pinned.Trim() // regions that are too small may be all that stands in the way
-		c.block, c.err = p.pinned.Alloc(c.size)
-	case c.fits():
-		p.heap.Gather()
-		c.block, c.err = c.lane.cache.Alloc(c.size, c.align)
+	} else if c.fits = c.fitsWith(0); c.fits {
+		c.heap.Gather(c.size)
+		c.block, c.err = c.cache.Alloc(c.size, c.align)
 	}
 	return c.over()
 }
 
-// fits reports whether the request might fit if the pool held only live memory.
-func (c *ladder) fits() bool { return c.pinned || c.fitsWith(0) }
+// fitsWith reports whether the request might fit if the pool held only live memory, on a device that has so
+// many more bytes free.
+func (c *ladder) fitsWith(more uint64) bool { return c.heap.MayHold(c.liveBytes()+c.size, more) }
 
-// fitsWith is fits on a device that has so many more bytes free.
-func (c *ladder) fitsWith(more uint64) bool {
-	p := c.lane.pool
-	live, _ := p.live.Read()
-	needed := uint64(live) + c.size
-	free, err := p.device.FreeBytes()
-	return needed <= p.heap.Limit() && (err != nil || needed <= p.heap.Reserved()+free+more)
+func (c *ladder) liveBytes() uint64 {
+	gauge := &c.lane.pool.live
+	if c.memory == MemoryPinned {
+		gauge = &c.lane.pool.pinnedLive
+	}
+	live, _ := gauge.Read()
+	return uint64(live)
 }
 
 // reclaim gets all that time alone can bring, from this pool and from those that are closing.
@@ -124,7 +135,7 @@ func (c *ladder) reclaim() bool {
 		if c.reclaimOwn() {
 			return true
 		}
-		if leaving == 0 || c.pinned || !c.fitsWith(leaving) {
+		if leaving == 0 || c.memory == MemoryPinned || !c.fitsWith(leaving) {
 			return false
 		}
 		for backoff := (fence.Backoff{}); c.lane.pool.departingBytes() == leaving && !c.changed(); {
@@ -144,7 +155,7 @@ func (c *ladder) reclaimOwn() bool {
 	}
 	door := &c.lane.pool.gate
 	defer func() { door.Open(c.turn) }()
-	for patience := firstPatience; !c.pinned && c.fits(); {
+	for patience := firstPatience; c.memory == MemoryDevice && c.fits; {
 		if !door.Holds(c.turn) {
 			c.turn, patience = door.Shut(patience), 2*patience
 		}
@@ -161,31 +172,29 @@ func (c *ladder) reclaimOwn() bool {
 // round tries what is idle and then the frees that are pending now, and reports whether the climb
 // is over.
 func (c *ladder) round() bool {
-	if over := c.try(); over || !c.fits() {
+	if over := c.try(); over || !c.fits {
 		return over
 	}
-	if !c.pinned {
-		for range c.pending() {
-			if c.lane.cache.Adopt() && c.try() {
-				return true
-			}
+	for range c.heap.Pending() {
+		if c.cache.Adopt() && c.try() {
+			return true
 		}
 	}
-	return c.await(c.pending()) || c.try()
-}
-
-func (c *ladder) pending() fence.Set {
-	p := c.lane.pool
-	if c.pinned {
-		return p.staging.pending().Union(p.pinned.Pending())
+	if c.await(c.heap.Pending()) || c.try() {
+		return true
 	}
-	return p.heap.Pending()
+	if !c.fits || c.heap.Remaps() && !errors.Is(c.err, heap.ErrNoAddresses) {
+		return false
+	}
+	_ = c.heap.Trim() // idle regions, or segments, that are too small may be all that stands in the way
+	return c.try()
 }
 
 // await tries again whenever anything changes, so that a stream that is stuck does not keep the
 // request from memory that others free.
 func (c *ladder) await(pending fence.Set) bool {
 	c.waited, c.captured = false, false
+	var unpollable fence.Set
 	// A capture may keep a fence from being recorded. An earlier one of its timeline may free enough.
 	for _, f := range pending {
 		if earlier := f.Line.LastRecorded(); !earlier.Passed() && earlier.Seq < f.Seq {
@@ -194,12 +203,14 @@ func (c *ladder) await(pending fence.Set) bool {
 	}
 	for backoff := (fence.Backoff{}); len(pending) > 0; time.Sleep(backoff.Next()) {
 		var failed error
-		fence.NewRound().AllPassed(c.pending()) // those freed since the round began too
+		fence.NewRound().AllPassed(c.heap.Pending()) // those freed since the round began too
 		pending = slices.DeleteFunc(pending, func(f fence.Fence) bool {
 			passed, err := f.Poll()
 			switch {
 			case errors.Is(err, driver.ErrCapturing):
 				c.captured = true
+			case errors.Is(err, fence.ErrOnlyWait):
+				unpollable = unpollable.With(f)
 			case err != nil:
 				failed = err
 			default:
@@ -215,16 +226,30 @@ func (c *ladder) await(pending fence.Set) bool {
 			return true
 		}
 	}
-	return false
+	return c.sleepOn(unpollable)
+}
+
+// sleepOn waits for the fences that an old driver can pass only by a wait for the whole context, and reports
+// whether that failed.
+func (c *ladder) sleepOn(unpollable fence.Set) bool {
+	switch err := unpollable.Wait(); {
+	case errors.Is(err, driver.ErrCapturing):
+		c.captured = true
+	case err != nil:
+		c.err = err
+	case len(unpollable) > 0:
+		c.waited = true
+	}
+	return c.over()
 }
 
 // An observation changes whenever memory is allocated or freed, or stops being pending.
 type observation struct {
-	live int64
 	// A block stops being live before its heap has it back, and a try may come between the two.
-	lent, pinnedLent         uint64
-	pendingBytes, deviceFree uint64
-	pendingFences            int
+	live          uint64
+	progress      heap.Progress
+	deviceFree    uint64
+	pendingFences int
 }
 
 // changed reports whether another try could end differently.
@@ -234,11 +259,7 @@ func (c *ladder) changed() bool {
 	return c.observe() != c.seen
 }
 
-func (c *ladder) observe() (o observation) {
-	p := c.lane.pool
-	o.live, _ = p.live.Read()
-	o.lent, o.pinnedLent = p.heap.Lent(), p.pinned.Lent()
-	o.deviceFree, _ = p.device.FreeBytes()
-	o.pendingBytes, o.pendingFences = p.heap.Usage().Pending+p.pinned.PendingBytes(), len(c.pending())
-	return o
+func (c *ladder) observe() observation {
+	free, _ := c.lane.pool.device.FreeBytes()
+	return observation{c.liveBytes(), c.heap.Progress(), free, len(c.heap.Pending())}
 }

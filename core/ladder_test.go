@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gpupool/gpupool/core"
+	"github.com/gpupool/gpupool/core/driver/sim"
 )
 
 // room is what a pool that is short of memory can have, give or take a few pages.
@@ -44,7 +45,7 @@ func TestLadderOnAFullDevice(t *testing.T) {
 	for name, test := range rungs {
 		t.Run(name, func(t *testing.T) {
 			r := newCUDALikeRig(t)
-			r.crowd(r.finePool(), room+4*mib) // a GPU's streams and page tables take some
+			r.crowd(r.secondPool(), room+4*mib) // a GPU's streams and page tables take some
 			test(r)
 		})
 	}
@@ -215,6 +216,7 @@ func collectsGarbage(r *rig) {
 
 // rapidsai/rmm#496
 func doesWithoutItsGrowthStep(r *rig) {
+	r.needVirtualMemory()
 	s, page := r.stream(), must(r.pool.Info())(r).PageBytes
 	fill := func(size int) {
 		for {
@@ -326,13 +328,15 @@ func TestFailureNamesTheCaptureThatKeepsFreedMemory(t *testing.T) {
 func TestFailureTellsHowMuchOfALimitPagesCanFill(t *testing.T) {
 	r := newRig(t)
 	r.NoError(r.pool.SetLimit(15 * mib))
-	r.refused(errOf(r.pool.AllocRaw(1, 0)), core.ErrOutOfMemory, "limit 15 MiB (0 B in pages of 16 MiB)")
+	r.raw(14*mib, 0)
+	r.refused(errOf(r.pool.AllocRaw(1, 0)), core.ErrOutOfMemory, "limit 15 MiB (14 MiB in pages of 2.0 MiB)")
 }
 
 // pytorch/pytorch#35901
 func TestLargeBlockFitsBetweenScatteredSurvivors(t *testing.T) {
 	const limit = 256 * mib
 	r := newLimitedRig(t, limit)
+	r.needVirtualMemory()
 	s, sizes := r.stream(), []int{kib, 3 * mib, 40 * kib, 9 * mib, 700 * kib}
 	var survivors, rest []core.Ptr
 	for i, live := 0, 0; live < limit*9/10; i++ {
@@ -376,18 +380,54 @@ func TestHostRunsAheadUnderALimitThatHoldsFourBuffers(t *testing.T) {
 // rapidsai/rmm#496
 func TestRequestThatFitsTheDeviceSucceedsThoughAPageDoesNot(t *testing.T) {
 	r := newCUDALikeRig(t)
-	s, page := r.stream(), must(r.pool.Info())(r).PageBytes
+	r.needVirtualMemory()
+	const page = 16 * mib
+	s := r.stream()
 	r.marked(kib, 1, s) // loads the driver's own kernels while there is room
 	if testDriver == "cuda" {
 		r.crowd(r.secondPool(), 16*room)
 	}
-	r.crowd(r.finePool(), page+page/2)
+	r.crowd(r.secondPool(), page+page/2)
 	before := r.stats().ReservedBytes
 
-	size := 2*page + page/4
+	size := page + page/4
 	last := r.marked(size, 2, s)
 	r.peek(last, s)(2)
 	r.Less(r.stats().ReservedBytes-before, 2*page)
 	r.NoError(errors.Join(r.pool.FreeRaw(last, s), r.pool.Trim()))
 	r.Equal(before, r.stats().ReservedBytes)
+}
+
+func TestLimitSetLaterIsAsGoodAsOneSetAtOpening(t *testing.T) {
+	r := newRig(t)
+	s := r.stream()
+	r.NoError(r.pool.FreeRaw(r.raw(200*mib, s), s))
+	r.NoError(r.pool.SetLimit(8 * mib))
+	r.NoError(r.pool.FreeRaw(r.raw(8*mib, s), s))
+	for range 8 {
+		r.raw(mib, s)
+	}
+}
+
+func TestDriversFigureForFreeMemoryVetoesNothing(t *testing.T) {
+	for _, whole := range []bool{false, true} {
+		r := openSimRig(t, sim.Config{UnreportedBytes: 1 << 40, NoVirtualMemory: whole}, core.PoolOptions{})
+		s, other := r.stream(), r.stream()
+		total := must(r.pool.Info())(r).TotalBytes
+		resume := r.stall(s)
+		r.NoError(r.pool.FreeRaw(r.raw(total/2, s), s))
+		r.blocksUntil(resume, func() error {
+			ptr, err := r.pool.AllocRaw(total, 0)
+			return errors.Join(err, r.pool.FreeRaw(ptr, other))
+		})
+	}
+}
+
+func TestRefusedAddressesAreNamed(t *testing.T) {
+	r := openSimRig(t, sim.Config{AddressBytes: 64 * mib}, core.PoolOptions{})
+	r.needVirtualMemory()
+	s := r.stream()
+	r.NoError(r.pool.FreeRaw(r.raw(20*mib, s), s))
+	r.raw(60*mib, s)
+	r.refused(errOf(r.pool.AllocRaw(20*mib, s)), core.ErrOutOfMemory, "ulimit -v")
 }

@@ -60,8 +60,11 @@ func (p *pool) newLane(key laneKey, line *fence.Timeline) *lane {
 	if key.framework != nil {
 		stamps = p.timelines.Context()
 	}
-	cache := p.heap.NewCache(stamps, line != nil && line.Capture() != 0)
-	l := &lane{laneKey: key, pool: p, line: line, cache: cache, number: p.numbered}
+	slabs := heap.ForTinyBlocks
+	if line != nil && line.Capture() != 0 {
+		slabs = heap.ForAll
+	}
+	l := &lane{laneKey: key, pool: p, line: line, cache: p.group.NewCache(stamps, slabs), number: p.numbered}
 	p.numbered++
 	l.holds.Store(1)
 	p.lanes.Add(l)
@@ -101,7 +104,9 @@ func (l *lane) end() {
 	p := l.pool
 	p.mu.Lock()
 	p.lanes.Remove(l)
-	p.waits.add(l.waits.read())
+	p.tallyWaits(l)
+	p.untallied.Remove(&l.waits.untallied)
+	p.likelyUser.CompareAndSwap(l, nil)
 	if p.byKey[l.laneKey] == l {
 		delete(p.byKey, l.laneKey)
 	}

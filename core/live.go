@@ -17,15 +17,19 @@ type holding struct {
 
 // allocLive allocates, by the ladder if need be.
 func (l *lane) allocLive(bytes uint64, memory Memory, label string) (holding, error) {
+	return l.allocLiveAligned(bytes, ranges.Unit, memory, label)
+}
+
+func (l *lane) allocLiveAligned(bytes, align uint64, memory Memory, label string) (holding, error) {
 	var err error
 	h := holding{bytes: bytes, memory: memory, shard: l.shard()}
 	switch {
 	case bytes == 0:
 		return h, nil
 	case memory == MemoryPinned:
-		h.Block, err = l.allocPinned(bytes)
+		h.Block, err = l.allocPinned(bytes, align)
 	default:
-		h.Block, err = l.allocDevice(bytes, ranges.Unit)
+		h.Block, err = l.allocDevice(bytes, align)
 	}
 	if err == nil {
 		l.countLive(h, label)
@@ -36,11 +40,7 @@ func (l *lane) allocLive(bytes uint64, memory Memory, label string) (holding, er
 // allocSpare takes memory only if that needs no ladder. It is not counted as live.
 func (l *lane) allocSpare(size uint64, memory Memory) (h holding, err error) {
 	h = holding{bytes: size, memory: memory, shard: l.shard()}
-	if memory == MemoryPinned {
-		h.Block, err = l.pool.pinned.Alloc(size)
-	} else {
-		h.Block, err = l.cache.Alloc(size, ranges.Unit)
-	}
+	h.Block, err = l.cacheFor(memory).Alloc(size, ranges.Unit)
 	return h, err
 }
 
@@ -70,22 +70,12 @@ func (p *pool) freeLive(h holding, after fence.Set) {
 	}
 }
 
-func (p *pool) freeSpare(h holding, after fence.Set) {
-	if h.memory == MemoryPinned {
-		p.pinned.Free(h.Block, after)
-	} else {
-		p.heap.Free(h.Block, after)
-	}
-}
+func (p *pool) freeSpare(h holding, after fence.Set) { p.heapOf(h.memory).Free(h.Block, after) }
 
 // shrinkLive cuts a holding down to size. The rest is reused after the given fences.
 func (l *lane) shrinkLive(h holding, size uint64, label string, after fence.Set) {
 	l.pool.uncountLive(h)
 	h.bytes = size
 	l.countLive(h, label)
-	if h.memory == MemoryPinned {
-		l.pool.pinned.Shrink(h.Block, size, after)
-	} else {
-		l.pool.heap.Shrink(h.Block, size, after)
-	}
+	l.pool.heapOf(h.memory).Shrink(h.Block, size, after)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,6 +27,9 @@ type PoolOptions struct {
 	Context uintptr
 	// CurrentContext uses the context that is current on the calling thread in place of the primary one.
 	CurrentContext bool
+	// PinnedLimit is the most pinned memory, in bytes, that the pool may hold, staging's included. The
+	// default is no limit.
+	PinnedLimit int
 }
 
 // DeviceInfo describes a device, and a pool's settings on it.
@@ -44,10 +46,14 @@ type DeviceInfo struct {
 	TotalBytes int
 	// FreeBytes is the memory that no process holds.
 	FreeBytes int
-	// PageBytes is the step in which the pool takes memory.
+	// PageBytes is the smallest step in which the pool takes memory.
 	PageBytes int
 	// Limit is the pool's limit in bytes, or zero if it has none.
 	Limit int
+	// PinnedLimit is the pool's limit on pinned memory in bytes, or zero if it has none.
+	PinnedLimit int
+	// VirtualMemory says whether the device can remap memory. If not, the pool moves no pages.
+	VirtualMemory bool
 }
 
 // Open returns a new pool, which holds no memory until it is used.
@@ -71,10 +77,7 @@ func Open(device string, options PoolOptions) (Pool, error) {
 func OpenDriver(device driver.Device, options PoolOptions) (Pool, error) {
 	info := device.Info()
 	limit, err := checkLimit(options.Limit, info)
-	if err == nil && options.StagingLimit != 0 && options.StagingLimit < minStagingLimit {
-		err = fail(ErrInvalidArgument, "the staging limit must be at least %d bytes, not %d",
-			minStagingLimit, options.StagingLimit)
-	}
+	err = cmp.Or(err, checkPinnedLimit("staging", options.StagingLimit), checkPinnedLimit("pinned", options.PinnedLimit))
 	var recording *record.Writer
 	if err == nil {
 		recording, err = recordingFromEnvironment()
@@ -85,11 +88,11 @@ func OpenDriver(device driver.Device, options PoolOptions) (Pool, error) {
 	}
 	p := &pool{
 		device: device, info: info,
-		timelines: fence.NewRegistry(device),
-		heap:      heap.New(device, info, limit),
-		pinned:    heap.NewPinned(device),
-		byKey:     map[laneKey]*lane{},
+		timelines:   fence.NewRegistry(device),
+		byKey:       map[laneKey]*lane{},
+		pinnedLimit: options.PinnedLimit,
 	}
+	p.openHeaps(limit, uint64(cmp.Or(options.PinnedLimit, heap.NoLimit)))
 	p.limit.Store(int64(options.Limit))
 	p.recording.Store(recording)
 	p.staging.init(p, options.StagingLimit)
@@ -102,13 +105,20 @@ func OpenDriver(device driver.Device, options PoolOptions) (Pool, error) {
 
 func checkLimit(limit int, info driver.Info) (uint64, error) {
 	if limit == 0 {
-		return math.MaxInt64, nil
+		return heap.NoLimit, nil
 	}
 	if limit < int(info.Granularity) {
 		return 0, fail(ErrInvalidArgument, "the limit must be at least %d bytes, the device's smallest page, not %d",
 			info.Granularity, limit)
 	}
 	return uint64(limit), nil
+}
+
+func checkPinnedLimit(name string, limit int) error {
+	if limit != 0 && limit < minChunk {
+		return fail(ErrInvalidArgument, "the %s limit must be at least %d bytes, not %d", name, minChunk, limit)
+	}
+	return nil
 }
 
 func parseDevice(device string) (name string, ordinal int, numbered bool, err error) {
@@ -160,8 +170,8 @@ var defaultPools struct {
 }
 
 // DefaultPool returns the pool that the whole process shares on a device, named as for [Open].
-// It lasts until [CloseDefaultPool]: closing its handle does nothing. GPUPOOL_LIMIT, such as 8GiB,
-// sets its limit.
+// It lasts until [CloseDefaultPool]: closing its handle does nothing. GPUPOOL_LIMIT and
+// GPUPOOL_PINNED_LIMIT, such as 8GiB, set its limits.
 //
 //gpupool:optional device
 //gpupool:borrowed
@@ -175,6 +185,13 @@ func DefaultPool(device string) (Pool, error) {
 	if err != nil {
 		return 0, err
 	}
+	pinnedLimit, err := sizeFromEnvironment("GPUPOOL_PINNED_LIMIT")
+	if err != nil {
+		return 0, err
+	}
+	if err := checkPinnedLimit("pinned", pinnedLimit); err != nil {
+		return 0, fail(ErrInvalidArgument, "GPUPOOL_PINNED_LIMIT: %v", err)
+	}
 	opened, err := openDevice(device, PoolOptions{})
 	if err != nil {
 		return 0, classify(err)
@@ -187,7 +204,7 @@ func DefaultPool(device string) (Pool, error) {
 	shared := defaultPools.byName[name]
 	if shared != 0 {
 		_ = opened.Close() // only a count on the context, which the shared pool still holds
-	} else if shared, err = OpenDriver(opened, PoolOptions{Limit: limit}); err != nil {
+	} else if shared, err = OpenDriver(opened, PoolOptions{Limit: limit, PinnedLimit: pinnedLimit}); err != nil {
 		return 0, err
 	}
 	p, _ := pools.get(shared)
@@ -242,7 +259,7 @@ func Devices() ([]DeviceInfo, error) {
 		if err != nil {
 			return nil, classify(err)
 		}
-		infos[i], err = describeDevice(device, heap.PageBytesFor(device.Info(), math.MaxInt64), 0)
+		infos[i], err = describeDevice(device)
 		if err = errors.Join(err, device.Close()); err != nil {
 			return nil, classify(err)
 		}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"math"
 	"runtime"
 	"sync"
@@ -22,11 +23,25 @@ const (
 	minSlice, maxSlices = 128 << 10, 8
 )
 
-// A direction moves one piece between the host's memory and addr, through staging at host.
-type direction func(l *lane, c *chunk, piece []byte, step int, host, addr uint64) error
+// A direction moves one piece between the host's memory and addr.
+type direction struct {
+	// staged goes through staging at host.
+	staged func(l *lane, c *chunk, piece []byte, step int, host, addr uint64) error
+	// direct leaves it to the driver, which is slower and waits for the stream.
+	direct func(l *lane, piece []byte, addr uint64) error
+}
+
+var (
+	upward = direction{stageUp, func(l *lane, piece []byte, addr uint64) error {
+		return l.pool.device.CopyFromHost(addr, piece, l.stream)
+	}}
+	downward = direction{stageDown, func(l *lane, piece []byte, addr uint64) error {
+		return l.pool.device.CopyToHost(piece, addr, l.stream)
+	}}
+)
 
 func (l *lane) transfer(data []byte, addr uint64, move direction) error {
-	piece := int(l.pool.staging.largestChunk())
+	piece := int(l.pool.staging.largestChunk)
 	if len(data) >= parallelFrom && runtime.GOMAXPROCS(0) > 1 {
 		const piecesPerThread = 3
 		// Threads wake one after another, so twice as many pay only for four times the bytes.
@@ -46,16 +61,18 @@ func (l *lane) transfer(data []byte, addr uint64, move direction) error {
 
 func (l *lane) movePiece(piece []byte, slice int, addr uint64, move direction) error {
 	c, err := l.pool.staging.open(l, uint64(len(piece)), 0, true)
-	if err != nil {
+	if errors.Is(err, errStagingFull) {
+		return move.direct(l, piece, addr)
+	} else if err != nil {
 		return err
 	}
 	offset, _ := c.take(uint64(len(piece)), ranges.Unit)
-	err = move(l, c, piece, slice, c.host.Addr()+offset, addr)
+	err = move.staged(l, c, piece, slice, c.host.Addr()+offset, addr)
 	l.pool.staging.park(l, c, true)
 	return err
 }
 
-func upward(l *lane, c *chunk, piece []byte, step int, host, addr uint64) (err error) {
+func stageUp(l *lane, c *chunk, piece []byte, step int, host, addr uint64) (err error) {
 	for at := 0; at < len(piece) && err == nil; at += step {
 		slice := piece[at:min(at+step, len(piece))]
 		bytes := uint64(len(slice))
@@ -70,7 +87,7 @@ func upward(l *lane, c *chunk, piece []byte, step int, host, addr uint64) (err e
 	return err
 }
 
-func downward(l *lane, c *chunk, piece []byte, step int, host, addr uint64) (err error) {
+func stageDown(l *lane, c *chunk, piece []byte, step int, host, addr uint64) (err error) {
 	copies := make([]fence.Fence, 0, maxSlices+1)
 	for at := 0; at < len(piece) && err == nil; at += step {
 		if err = l.pool.device.Copy(host+uint64(at), addr+uint64(at), uint64(min(step, len(piece)-at)), l.stream); err == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/gpupool/gpupool/core/internal/gauge"
 	"github.com/gpupool/gpupool/core/internal/handle"
 	"github.com/gpupool/gpupool/core/internal/heap"
+	"github.com/gpupool/gpupool/core/internal/ranges"
 	"github.com/gpupool/gpupool/core/internal/record"
 	"github.com/gpupool/gpupool/core/internal/roster"
 )
@@ -26,12 +27,16 @@ type pool struct {
 	device    driver.Device
 	info      driver.Info
 	timelines *fence.Registry
-	heap      *heap.Heap
-	pinned    *heap.Pinned
-	staging   staging
-	gate      gate.Gate // that every request for device memory passes
 	// streamless serves the calls that name no stream.
 	streamless *lane
+	likelyUser atomic.Pointer[lane] // of the next buffer that has no stream (unnamed.go)
+
+	heap, pinned *heap.Heap
+	group        *heap.Group // of the device memory
+	pinnedCache  *heap.Cache
+	pinnedLimit  int // as the user gave it
+	staging      staging
+	gate         gate.Gate // that every request for device memory passes
 
 	limit  atomic.Int64 // as the user gave it
 	shared atomic.Bool  // it is a default pool
@@ -55,8 +60,9 @@ type pool struct {
 	transfer   *lane             // for downloads; made on first use
 	handlers   []*subscription
 	peakCached int
-	numbered   uint64     // lanes so far
-	waits      waitCounts // of lanes that have ended
+	numbered   uint64 // lanes so far
+	waits      waitTally
+	untallied  roster.Queue[lane] // those that have counted waits since
 }
 
 // enter holds the pool for one call. The caller leaves the lane.
@@ -112,13 +118,15 @@ func (p Pool) Info() (DeviceInfo, error) {
 		return DeviceInfo{}, err
 	}
 	defer l.leave()
-	return describeDevice(l.pool.device, l.pool.heap.PageBytes(), l.pool.leastLimit())
+	info, err := describeDevice(l.pool.device)
+	info.Limit, info.PinnedLimit = l.pool.leastLimit(), l.pool.pinnedLimit
+	return info, err
 }
 
 // leastLimit is the one that the pool obeys, or zero.
 func (p *pool) leastLimit() int { return int(leastLimit(p.limit.Load(), p.frameworksLimit())) }
 
-func describeDevice(device driver.Device, pageBytes uint64, limit int) (DeviceInfo, error) {
+func describeDevice(device driver.Device) (DeviceInfo, error) {
 	info := device.Info()
 	free, err := device.FreeBytes()
 	if err != nil {
@@ -126,7 +134,8 @@ func describeDevice(device driver.Device, pageBytes uint64, limit int) (DeviceIn
 	}
 	return DeviceInfo{
 		Device: deviceName(info), Driver: info.Driver, Name: info.Name, Ordinal: info.Ordinal,
-		TotalBytes: int(info.TotalBytes), FreeBytes: int(free), PageBytes: int(pageBytes), Limit: limit,
+		TotalBytes: int(info.TotalBytes), FreeBytes: int(free), PageBytes: int(info.Granularity),
+		VirtualMemory: info.VirtualMemory,
 	}, nil
 }
 
@@ -149,7 +158,7 @@ func (p Pool) SetLimit(bytes int) error {
 			return err
 		}
 		if !l.pool.heap.SetLimit(limit) {
-			return fail(ErrOutOfMemory, "cannot lower the limit to %s: %s", sized(limit), l.pool.describeUse())
+			return fail(ErrOutOfMemory, "cannot lower the limit to %s: %s", sized(limit), l.pool.describeUse(MemoryDevice))
 		}
 	}
 	l.pool.limit.Store(int64(bytes))
@@ -174,11 +183,9 @@ func (p *pool) trim() error {
 	p.staging.evictAll()
 	var waitErr error
 	for range 2 { // what leaves limbo may join a cached range whose own fence is still pending
-		p.heap.Gather()
-		pending := p.staging.pending().Union(p.heap.Pending()).Union(p.pinned.Pending())
-		waitErr = cmp.Or(waitErr, waitOutsideCaptures(pending))
+		p.heap.Gather(ranges.MaxSize)
+		waitErr = cmp.Or(waitErr, waitOutsideCaptures(p.heap.Pending().Union(p.pinned.Pending())))
 	}
-	p.staging.reclaim()
 	return classify(cmp.Or(p.heap.Trim(), p.pinned.Trim(), p.unloadIdleModules(), waitErr))
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gpupool/gpupool/core/internal/ranges"
 )
 
 // Report tells, as text for people, what is still live: a line for each label, largest first.
@@ -30,8 +32,8 @@ func (p *pool) describeTotals() string {
 	stats, limit, free := p.stats(), "none", "an unknown amount"
 	if bytes := p.leastLimit(); bytes != 0 {
 		limit = sized(bytes)
-		if usable := sized(p.heap.Limit()); usable != limit {
-			limit += fmt.Sprintf(" (%s in pages of %s)", usable, sized(p.heap.PageBytes()))
+		if usable := sized(ranges.AlignDown(uint64(bytes), p.info.Granularity)); usable != limit {
+			limit += fmt.Sprintf(" (%s in pages of %s)", usable, sized(p.info.Granularity))
 		}
 	}
 	if bytes, err := p.device.FreeBytes(); err == nil {
@@ -41,11 +43,23 @@ func (p *pool) describeTotals() string {
 		sized(stats.LiveBytes), sized(stats.PendingBytes), sized(stats.ReservedBytes), limit, deviceName(p.info), free)
 }
 
+func (p *pool) describePinned() string {
+	stats, limit := p.stats(), "no limit but the system's"
+	if p.pinnedLimit != 0 {
+		limit = "pinned limit " + sized(p.pinnedLimit)
+	}
+	return fmt.Sprintf("live %s, pinned %s, %s", sized(stats.PinnedLiveBytes), sized(stats.PinnedBytes), limit)
+}
+
 // describeUse tells a user who is out of memory what holds it.
-func (p *pool) describeUse() string {
+func (p *pool) describeUse(memory Memory) string {
 	const shown = 5
-	text, separator := p.describeTotals(), "; live memory is "
-	holders := p.holders(MemoryDevice)
+	totals := p.describeTotals
+	if memory == MemoryPinned {
+		totals = p.describePinned
+	}
+	text, separator := totals(), "; live memory is "
+	holders := p.holders(memory)
 	for _, h := range holders[:min(shown, len(holders))] {
 		text, separator = text+separator+h.String(), ", "
 	}
@@ -84,11 +98,15 @@ func (p *pool) holders(memory Memory) []holder {
 	}
 	if memory == MemoryDevice {
 		p.blocks.Each(func(b rawBlock) { add("raw block", "", b.bytes) })
-		for _, f := range p.frameworks.load() {
-			f.mu.Lock()
+	}
+	for _, f := range p.frameworks.load() {
+		f.mu.Lock()
+		if memory == MemoryDevice {
 			f.blocks.Each(func(b frameworkBlock) { add(f.name+" block", "", b.bytes) })
-			f.mu.Unlock()
+		} else {
+			f.pinned.live.Each(func(b pinnedBlock) { add(f.name+" block", "", b.bytes) })
 		}
+		f.mu.Unlock()
 	}
 	regions := map[*arena]bool{}
 	arenas.each(func(_ Arena, a *arena) { regions[a] = true })

@@ -52,6 +52,12 @@ func cudaLike() string {
 	return "sim"
 }
 
+func (r *rig) needVirtualMemory() {
+	if !r.device.Info().VirtualMemory {
+		r.t.Skip("this test needs pages that can be remapped")
+	}
+}
+
 func needCUDA(t *testing.T) {
 	t.Helper()
 	if testDriver != "cuda" {
@@ -61,12 +67,23 @@ func needCUDA(t *testing.T) {
 
 func openRig(t *testing.T, driverName string, options core.PoolOptions) *rig {
 	t.Helper()
+	return openRigOn(t, driverName, sim.Config{}, options)
+}
+
+// openSimRig is on a simulated machine with some peculiarity.
+func openSimRig(t *testing.T, config sim.Config, options core.PoolOptions) *rig {
+	t.Helper()
+	return openRigOn(t, "sim", config, options)
+}
+
+func openRigOn(t *testing.T, driverName string, config sim.Config, options core.PoolOptions) *rig {
+	t.Helper()
 	r := &rig{Assertions: require.New(t), t: t, driver: driverName}
 	if driverName == "sim" {
-		r.machine = sim.New(sim.Config{
-			Seed: 1, Granularity: 2 * mib, CapacityBytes: 512 * mib, PinnedBytes: 512 * mib,
-			NoContextEvents: must(driver.NewestCUDAVersion())(r) < driver.ContextEventsVersion,
-		})
+		config.Seed, config.Granularity, config.CapacityBytes, config.PinnedBytes = 1, 2*mib, 512*mib, 512*mib
+		config.NoContextEvents = must(driver.NewestCUDAVersion())(r) < driver.ContextEventsVersion
+		config.NoVirtualMemory = config.NoVirtualMemory || driver.VirtualMemoryOff()
+		r.machine = sim.New(config)
 	}
 	r.device = r.openDevice(0)
 	r.user = r.userOf(r.device)
@@ -114,11 +131,6 @@ func (r *rig) openPool(d driver.Device, options core.PoolOptions) core.Pool {
 // secondPool shares the context of the first.
 func (r *rig) secondPool() core.Pool { return r.openPool(r.openDevice(0), core.PoolOptions{}) }
 
-// finePool is secondPool with a limit, for the small pages that come with one.
-func (r *rig) finePool() core.Pool {
-	return r.openPool(r.openDevice(0), core.PoolOptions{Limit: 2048 * mib})
-}
-
 // atEnd has closer called after every stall has ended, and before the closers given earlier.
 func (r *rig) atEnd(closer func() error) { r.closers = append(r.closers, closer) }
 
@@ -162,6 +174,11 @@ func (s *spy) Copy(dst, src, bytes uint64, on driver.Stream) error {
 func (s *spy) CreatePage(bytes uint64) (driver.Page, error) {
 	s.allocations.Add(1)
 	return s.Device.CreatePage(bytes)
+}
+
+func (s *spy) AllocWhole(bytes uint64) (uint64, error) {
+	s.allocations.Add(1)
+	return s.Device.AllocWhole(bytes)
 }
 
 func (s *spy) AllocPinned(bytes uint64) (uint64, error) {

@@ -18,12 +18,17 @@ import (
 
 const (
 	defaultStagingLimit = 256 << 20
-	minStagingLimit     = 64 << 10
 	minChunk, maxChunk  = 64 << 10, 4 << 20
+	// Once chunks take up ampleBytes, a new one is no larger than its first use needs, and only the
+	// streams that fill theirs get larger ones.
+	ampleBytes = 16 << 20
 )
 
+// errStagingFull says that only another stream's work could make room for a transfer's chunk.
+var errStagingFull = errors.New("staging is full")
+
 // A chunk is pinned memory that is filled from the front. It is open while a transaction or a
-// transfer has it, parked on its stream between those, and spent once it waits for its fences.
+// transfer has it, and parked on its stream between those.
 type chunk struct {
 	host heap.Block
 	// twin is device memory of the same size, from the first copying transaction on.
@@ -34,27 +39,26 @@ type chunk struct {
 	after           fence.Set
 }
 
-// staging keeps the pinned memory in chunks under its limit.
+// staging divides a group of the pinned heap into chunks. Its limit is that group's.
 type staging struct {
-	pool  *pool
-	limit uint64
+	pool         *pool
+	limit        uint64
+	largestChunk uint64 // but for one that a single allocation needs; it leaves room under the limit for a few
+	group        *heap.Group
+	cache        *heap.Cache
 	// lent and returned count the chunks that transfers took, which come back unasked.
 	lent, returned atomic.Uint64
 
 	mu      sync.Mutex
-	bytes   uint64 // in all chunks
-	sweepAt uint64 // the bytes at which to look for idle streams' chunks
-	spent   []*chunk
+	sweepAt uint64   // the bytes in chunks at which to look for idle streams' chunks
 	spare   []*chunk // records with no memory
 }
 
 func (s *staging) init(p *pool, limit int) {
 	s.pool, s.limit = p, ranges.AlignDown(uint64(cmp.Or(limit, defaultStagingLimit)), ranges.Unit)
-}
-
-// largestChunk leaves room under the limit for a few.
-func (s *staging) largestChunk() uint64 {
-	return ranges.AlignDown(min(s.limit/4, maxChunk), ranges.Unit)
+	s.largestChunk = ranges.AlignDown(min(min(s.limit, p.pinned.Capacity())/4, maxChunk), ranges.Unit)
+	s.group = p.pinned.NewGroup(s.limit)
+	s.cache = s.group.NewCache(nil, heap.ForNone)
 }
 
 // hostBytes views pinned memory, which Go's collector knows nothing of.
@@ -73,12 +77,13 @@ func (c *chunk) take(bytes, align uint64) (offset uint64, ok bool) {
 
 // open returns a chunk with room for bytes at any alignment: the one parked on the lane, or a new
 // one. A transfer lends it. outgrown is how much the caller has staged in other chunks.
-func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (*chunk, error) {
+func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (_ *chunk, err error) {
 	if lend {
 		s.lent.Add(1)
 	}
-	size := uint64(minChunk) // a stream that needs more has a larger chunk parked
-	if c := l.parked.Swap(nil); c != nil {
+	size := outgrown + bytes
+	c := l.parked.Swap(nil)
+	if c != nil {
 		if c.after.Passed() {
 			c.used = 0
 		}
@@ -86,124 +91,75 @@ func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (*chunk, erro
 			c.flushed = c.used
 			return c, nil
 		}
-		size = max(size, c.size)
+		size = max(size, c.size, min(2*c.size, minChunk))
 		s.retire(c)
 	}
-	if lend {
+	if s.sweep() < min(ampleBytes, s.limit/8) {
+		size = max(size, minChunk)
+	}
+	size = ranges.AlignUp(max(bytes, min(uint64(1)<<bits.Len64(size-1), s.largestChunk)), ranges.Unit)
+
+	var host heap.Block
+	if !lend {
+		host, err = s.acquire(l, size)
+	} else if host, err = s.borrow(l, size); err != nil {
 		s.returned.Add(1)
 	}
-	if need := outgrown + bytes; need > size && bytes <= maxChunk {
-		size = min(uint64(1)<<bits.Len64(need-1), maxChunk)
-	}
-	return s.acquire(l, max(bytes, min(size, s.largestChunk())), lend)
-}
-
-// acquire returns a new chunk. At the limit it waits for the spent ones.
-func (s *staging) acquire(l *lane, size uint64, lend bool) (*chunk, error) {
-	size = ranges.AlignUp(size, ranges.Unit)
-	if size > s.limit {
-		return nil, fail(ErrOutOfMemory, "%s is more than the staging limit, %s", sized(size), sized(s.limit))
-	}
-	s.sweep()
-	c := s.admit(size, lend)
-	for backoff := (fence.Backoff{}); c == nil; time.Sleep(backoff.Next()) {
-		returned := s.returned.Load()
-		s.evictAll()
-		waiting, err := s.waitable()
-		if err != nil {
-			return nil, classify(err)
-		}
-		if c = s.admit(size, lend); c == nil && !waiting && s.lent.Load() == returned {
-			return nil, fail(ErrOutOfMemory, "open transactions leave no room for %s under the staging limit, %s",
-				sized(size), sized(s.limit))
-		}
-	}
-	var err error
-	if c.host, err = l.allocPinned(size); err != nil {
-		s.giveBack(c, lend)
+	if err != nil {
 		return nil, err
 	}
-	return c, nil
+	return s.newChunk(host, size), nil
 }
 
-// admit counts a new chunk against the limit, or returns nil.
-func (s *staging) admit(size uint64, lend bool) *chunk {
-	s.reclaim()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.bytes+size > s.limit {
-		return nil
-	}
-	if s.bytes += size; lend {
-		s.lent.Add(1)
-	}
-	if last := len(s.spare) - 1; last >= 0 {
-		c := s.spare[last]
-		s.spare, c.size = s.spare[:last], size
-		return c
-	}
-	return &chunk{size: size}
-}
-
-// park leaves a chunk on its lane for the next user, if it is of the size that the lane needs.
-func (s *staging) park(l *lane, c *chunk, lent bool) {
-	if c.size <= maxChunk {
-		c = l.parked.Swap(c)
-	}
-	s.giveBack(c, lent)
-}
-
-// giveBack retires a chunk, if there is one, and ends a loan.
-func (s *staging) giveBack(c *chunk, lent bool) {
-	if c != nil {
-		s.retire(c)
-	}
-	if lent {
-		s.returned.Add(1)
-	}
-}
-
-func (s *staging) retire(c *chunk) {
-	s.pool.heap.Free(c.twin, c.after)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.spent = append(s.spent, c)
-}
-
-// reclaim gives the pinned heap the spent chunks whose fences have passed.
-func (s *staging) reclaim() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	round := fence.NewRound()
-	s.spent = slices.DeleteFunc(s.spent, func(c *chunk) bool {
-		if !round.AllPassed(c.after) {
-			return false
+// borrow returns memory for a transfer. At the limit it waits for the chunks of its own stream and no others.
+func (s *staging) borrow(l *lane, size uint64) (heap.Block, error) {
+	b, err := s.cache.Alloc(size, ranges.Unit)
+	for backoff := (fence.Backoff{}); errors.Is(err, heap.ErrFull); time.Sleep(backoff.Next()) {
+		s.evictAll()
+		own := slices.DeleteFunc(s.group.Pending(), func(f fence.Fence) bool { return f.Line != l.line })
+		waiting, pollErr := waitable(own)
+		if pollErr != nil {
+			return b, pollErr
 		}
-		s.pool.pinned.Free(c.host, nil)
-		s.bytes -= c.size
-		s.sweepAt = min(s.sweepAt, 2*s.bytes+maxChunk/4)
-		*c = chunk{after: c.after.Emptied()}
-		s.spare = append(s.spare, c)
-		return true
-	})
-}
-
-// pending is what the spent chunks wait for, except those that a graph holds.
-func (s *staging) pending() (all fence.Set) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, c := range s.spent {
-		if !c.after.Captured() {
-			all = all.Union(c.after)
+		if b, err = s.cache.Alloc(size, ranges.Unit); errors.Is(err, heap.ErrFull) && !waiting {
+			return b, errStagingFull
 		}
 	}
-	return all
+	return b, err
 }
 
-// waitable reports whether time alone will free a spent chunk.
-func (s *staging) waitable() (waiting bool, _ error) {
-	for _, f := range s.pending() {
+// acquire returns memory for a transaction. At the limit it waits for the chunks that are not open.
+func (s *staging) acquire(l *lane, size uint64) (heap.Block, error) {
+	if size > s.limit {
+		return heap.Block{}, hopeless("%s is more than the staging limit, %s", sized(size), sized(s.limit))
+	}
+	b, err := s.cache.Alloc(size, ranges.Unit)
+	for backoff := (fence.Backoff{}); errors.Is(err, heap.ErrFull); time.Sleep(backoff.Next()) {
+		returned := s.returned.Load()
+		s.evictAll()
+		waiting, pollErr := waitable(s.group.Pending())
+		if pollErr != nil {
+			return b, classify(pollErr)
+		}
+		if b, err = s.cache.Alloc(size, ranges.Unit); !errors.Is(err, heap.ErrFull) || waiting || s.lent.Load() != returned {
+			continue
+		}
+		if s.group.Taken()+size <= s.limit {
+			return l.climb(request{size, size, ranges.Unit, MemoryPinned, s.cache}, err)
+		}
+		return b, fail(ErrOutOfMemory, "open transactions leave no room for %s under the staging limit, %s",
+			sized(size), sized(s.limit))
+	}
+	return b, classify(err)
+}
+
+// waitable reports whether time alone will pass one of the fences.
+func waitable(pending fence.Set) (waiting bool, _ error) {
+	for _, f := range pending {
 		_, err := f.Poll()
+		if errors.Is(err, fence.ErrOnlyWait) {
+			err = f.Wait()
+		}
 		if err != nil && !errors.Is(err, driver.ErrCapturing) {
 			return false, err
 		}
@@ -212,18 +168,57 @@ func (s *staging) waitable() (waiting bool, _ error) {
 	return waiting, nil
 }
 
-// sweep takes the parked chunks of all streams each time that staging has doubled. Busy streams
-// soon have theirs again, and idle ones do not.
-func (s *staging) sweep() {
+func (s *staging) newChunk(host heap.Block, size uint64) *chunk {
 	s.mu.Lock()
-	due := s.bytes > s.sweepAt
-	if due {
-		s.sweepAt = 2 * s.bytes
+	defer s.mu.Unlock()
+	last := len(s.spare) - 1
+	if last < 0 {
+		return &chunk{host: host, size: size}
+	}
+	c := s.spare[last]
+	s.spare, c.host, c.size = s.spare[:last], host, size
+	return c
+}
+
+// park leaves a chunk on its lane for the next user, if it is of the size that the lane needs.
+func (s *staging) park(l *lane, c *chunk, lent bool) {
+	if c.size <= maxChunk {
+		c = l.parked.Swap(c)
+	}
+	if s.retire(c); lent {
+		s.returned.Add(1)
+	}
+}
+
+// retire gives the heaps a chunk's memory, for reuse after its fences. c may be nil.
+func (s *staging) retire(c *chunk) {
+	const maxSpare = 256
+	if c == nil {
+		return
+	}
+	s.pool.heap.Free(c.twin, c.after)
+	s.pool.pinned.Free(c.host, c.after)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if *c = (chunk{after: c.after.Emptied()}); len(s.spare) < maxSpare {
+		s.spare = append(s.spare, c)
+	}
+}
+
+// sweep takes the parked chunks of all streams each time that staging has doubled. Busy streams
+// soon have theirs again, and idle ones do not. It returns the size of all chunks.
+func (s *staging) sweep() uint64 {
+	taken := s.group.Taken()
+	s.mu.Lock()
+	due := taken > s.sweepAt
+	if s.sweepAt = min(s.sweepAt, 2*taken+maxChunk/4); due {
+		s.sweepAt = 2 * taken
 	}
 	s.mu.Unlock()
 	if due {
 		s.evictAll()
 	}
+	return taken
 }
 
 // parkedBytes is the size of the lane's chunk. Sizes change only under the lock.
@@ -236,7 +231,7 @@ func (s *staging) parkedBytes(l *lane) uint64 {
 	return 0
 }
 
-func (s *staging) evict(l *lane) { s.giveBack(l.parked.Swap(nil), false) }
+func (s *staging) evict(l *lane) { s.retire(l.parked.Swap(nil)) }
 
 func (s *staging) evictAll() {
 	s.pool.mu.Lock()

@@ -203,7 +203,9 @@ func TestStagingAtItsLimitFailsIfNothingWillEnd(t *testing.T) {
 	r.refused(errOf(tx.Alloc(mib+1, 0)), core.ErrOutOfMemory, "more than the staging limit, 1.0 MiB")
 	r.put(hog, mib, 1)
 	r.refused(errOf(tx.Alloc(1, 0)), core.ErrOutOfMemory, "open transactions")
-	r.refused(r.alloc(1, s).Upload([]byte{1}, s, 0), core.ErrOutOfMemory, "open transactions")
+	b := r.alloc(1, s)
+	r.NoError(b.Upload([]byte{7}, s, 0), "a transfer needs no staging")
+	r.holds(b, 7)
 
 	r.NoError(hog.End())
 	ptr := r.put(tx, mib, 2)

@@ -1,6 +1,10 @@
 package core
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/gpupool/gpupool/core/internal/roster"
+)
 
 // Stats says where a pool's memory is. Reserved bytes are live, pending or cached.
 type Stats struct {
@@ -12,7 +16,7 @@ type Stats struct {
 	PendingBytes int
 	// PeakPendingBytes is the most seen pending, by a call for statistics or when pages were mapped.
 	PeakPendingBytes int
-	// CachedBytes is the rest of the reserved memory: idle, padding, or staging's.
+	// CachedBytes is the rest of the reserved memory: idle, padding, staging's, or kept for a framework's stream.
 	CachedBytes int
 	// PeakCachedBytes is the most seen cached, by a call for statistics or a trim.
 	PeakCachedBytes int
@@ -34,7 +38,8 @@ type Stats struct {
 	WaitsSaved int
 }
 
-// Stats returns the pool's figures. It neither waits nor asks the driver how far streams are.
+// Stats returns the pool's figures. It asks the driver how far the streams with pending memory are, and does
+// not wait. Its cost does not grow with the number of blocks, or of idle streams.
 func (p Pool) Stats() (Stats, error) {
 	l, err := p.enter()
 	if err != nil {
@@ -47,18 +52,17 @@ func (p Pool) Stats() (Stats, error) {
 func (p *pool) stats() Stats {
 	live, peakLive := p.live.Read()
 	pinnedLive, _ := p.pinnedLive.Read()
-	pinned, peakPinned := p.pinned.Usage()
-	usage := p.heap.Usage()
+	usage, pinned := p.heap.Usage(), p.pinned.Usage()
 	idle := max(int(usage.Reserved)-int(live), 0)
 	pending := min(int(usage.Pending), idle)
-	made, saved := p.countWaits()
+	waits := p.totalWaits()
 	return Stats{
 		LiveBytes: int(live), PeakLiveBytes: int(peakLive),
 		PendingBytes: pending, PeakPendingBytes: int(min(usage.PeakPending, usage.PeakReserved)),
 		CachedBytes: idle - pending, PeakCachedBytes: p.notePeakCached(idle - pending),
 		ReservedBytes: int(usage.Reserved), PeakReservedBytes: int(usage.PeakReserved),
-		PinnedBytes: int(pinned), PeakPinnedBytes: int(peakPinned), PinnedLiveBytes: int(pinnedLive),
-		PageMoves: int(usage.Moves), WaitsMade: made, WaitsSaved: saved,
+		PinnedBytes: int(pinned.Reserved), PeakPinnedBytes: int(pinned.PeakReserved), PinnedLiveBytes: int(pinnedLive),
+		PageMoves: int(usage.Moves), WaitsMade: waits.made, WaitsSaved: waits.saved,
 	}
 }
 
@@ -78,15 +82,15 @@ func (p Pool) ResetPeaks() error {
 	defer l.leave()
 	l.pool.live.ResetPeak()
 	l.pool.heap.ResetPeaks()
-	l.pool.pinned.ResetPeak()
+	l.pool.pinned.ResetPeaks()
 	l.pool.mu.Lock()
 	defer l.pool.mu.Unlock()
 	l.pool.peakCached = 0
 	return nil
 }
 
-// Available is the largest request that would succeed now, to within two pages. Freed memory that
-// the request would have to wait for is left out.
+// Available is a size of request that would succeed now on any stream, with no wait. It is the largest, but
+// for parts of pages and what staging keeps at hand. It takes nothing from any stream.
 func (p Pool) Available() (int, error) {
 	l, err := p.enter()
 	if err != nil {
@@ -97,9 +101,7 @@ func (p Pool) Available() (int, error) {
 	if err != nil {
 		return 0, classify(err)
 	}
-	l.pool.staging.evictAll()
-	l.pool.heap.Gather()
-	return int(l.pool.heap.Largest(free)), nil
+	return int(l.pool.group.Largest(free)), nil
 }
 
 // StreamStats is one stream's part of a pool's memory. Sizes count in steps of 256 bytes.
@@ -134,30 +136,45 @@ func (s Stream) Stats() (StreamStats, error) {
 		PendingBytes: int(usage.Pending), CachedBytes: int(usage.Cached),
 		PinnedBytes: int(l.pool.staging.parkedBytes(l)),
 	}
-	stats.WaitsMade, stats.WaitsSaved = l.waits.read()
+	waits := l.waits.read()
+	stats.WaitsMade, stats.WaitsSaved = waits.made, waits.saved
 	return stats, nil
 }
 
-type waitCounts struct{ made, saved atomic.Int64 }
+type waitTally struct{ made, saved int }
 
-func (w *waitCounts) add(made, saved int) {
-	if made != 0 {
-		w.made.Add(int64(made))
-	}
-	if saved != 0 {
-		w.saved.Add(int64(saved))
-	}
+// waitCounts are a lane's. The pool's tally takes them in when someone asks for it.
+type waitCounts struct {
+	made, saved atomic.Int64
+	untallied   roster.Place[lane]
+	tallied     waitTally // guarded by the pool's lock
 }
 
-func (w *waitCounts) read() (made, saved int) { return int(w.made.Load()), int(w.saved.Load()) }
+func (w *waitCounts) read() waitTally { return waitTally{int(w.made.Load()), int(w.saved.Load())} }
 
-func (p *pool) countWaits() (made, saved int) {
-	var all waitCounts
+func (l *lane) countWaits(made, saved int) {
+	if made != 0 {
+		l.waits.made.Add(int64(made))
+	}
+	if saved != 0 {
+		l.waits.saved.Add(int64(saved))
+	}
+	l.pool.untallied.Add(&l.waits.untallied, l)
+}
+
+// tallyWaits needs the pool's lock.
+func (p *pool) tallyWaits(l *lane) {
+	now := l.waits.read()
+	p.waits.made += now.made - l.waits.tallied.made
+	p.waits.saved += now.saved - l.waits.tallied.saved
+	l.waits.tallied = now
+}
+
+func (p *pool) totalWaits() waitTally {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	all.add(p.waits.read())
-	for _, l := range p.lanes.All() {
-		all.add(l.waits.read())
+	for l := range p.untallied.Drain {
+		p.tallyWaits(l)
 	}
-	return all.read()
+	return p.waits
 }

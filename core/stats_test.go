@@ -44,7 +44,9 @@ func TestStatsFollowTheMemory(t *testing.T) {
 	r.NoError(reader.Synchronize())
 	r.Equal(usage{live: size, cached: size, reserved: 2 * size}, r.usage())
 
-	r.NoError(errors.Join(r.pool.Trim(), r.pool.FreeRaw(ptr, s)))
+	r.NoError(r.pool.Trim())
+	r.stall(s)
+	r.NoError(r.pool.FreeRaw(ptr, s))
 	r.Equal(usage{pending: size, reserved: size}, r.usage())
 	peaks := func() []int { return []int{r.stats().PeakLiveBytes, r.stats().PeakReservedBytes} }
 	r.Equal([]int{2*size - 5, 2 * size}, peaks())

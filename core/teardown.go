@@ -31,7 +31,7 @@ func (p Pool) Close() error {
 func (p *pool) finish() error {
 	if !p.users.CompareAndSwap(1, 0) {
 		defer p.leave()
-		return classifyRelease(p.heap.Trim())
+		return classifyRelease(p.heap.TrimAtOnce())
 	}
 	pending := p.pendingAtClose()
 	if pending.Captured() { // by a graph on another pool's stream
@@ -166,7 +166,7 @@ func (p *pool) departingBytes() (bytes uint64) {
 // pendingAtClose covers all work on the pool's memory.
 func (p *pool) pendingAtClose() fence.Set {
 	p.closeHandles() // those made by calls that raced with Close
-	pending := p.timelines.Pending().Union(p.staging.pending())
+	pending := p.timelines.Pending()
 	pending = pending.Union(p.heap.Held()).Union(p.pinned.Held())
 	pending = pending.Union(p.heap.Pending()).Union(p.pinned.Pending())
 	p.blocks.Each(func(rawBlock) { pending = pending.With(p.timelines.Context().Next()) })

@@ -292,6 +292,10 @@ typedef struct gpupool_pool_options {
   uintptr_t context;
   /* Uses the context that is current on the calling thread in place of the primary one. */
   bool current_context;
+  /* The most pinned memory, in bytes, that the pool may hold, staging's included. The default is
+   * no limit.
+   */
+  int64_t pinned_limit;
 } gpupool_pool_options;
 
 /* Describes a device, and a pool's settings on it. */
@@ -309,10 +313,14 @@ typedef struct gpupool_device_info {
   int64_t total_bytes;
   /* The memory that no process holds. */
   int64_t free_bytes;
-  /* The step in which the pool takes memory. */
+  /* The smallest step in which the pool takes memory. */
   int64_t page_bytes;
   /* The pool's limit in bytes, or zero if it has none. */
   int64_t limit;
+  /* The pool's limit on pinned memory in bytes, or zero if it has none. */
+  int64_t pinned_limit;
+  /* Says whether the device can remap memory. If not, the pool moves no pages. */
+  bool virtual_memory;
 } gpupool_device_info;
 
 /* A run of elements. */
@@ -334,7 +342,7 @@ typedef struct gpupool_stats {
   int64_t pending_bytes;
   /* The most seen pending, by a call for statistics or when pages were mapped. */
   int64_t peak_pending_bytes;
-  /* The rest of the reserved memory: idle, padding, or staging's. */
+  /* The rest of the reserved memory: idle, padding, staging's, or kept for a framework's stream. */
   int64_t cached_bytes;
   /* The most seen cached, by a call for statistics or a trim. */
   int64_t peak_cached_bytes;
@@ -443,8 +451,8 @@ gpupool_status gpupool_open(
   gpupool_pool *out);
 
 /* Returns the pool that the whole process shares on a device, named as for gpupool_open. It
- * lasts until gpupool_close_default_pool: closing its handle does nothing. GPUPOOL_LIMIT, such
- * as 8GiB, sets its limit.
+ * lasts until gpupool_close_default_pool: closing its handle does nothing. GPUPOOL_LIMIT and
+ * GPUPOOL_PINNED_LIMIT, such as 8GiB, set its limits.
  *
  * Does not block. device may be NULL. The caller borrows *out, and need not end it.
  */
@@ -546,7 +554,7 @@ gpupool_status gpupool_pool_free_raw_batch(
 gpupool_status gpupool_pool_record_use(gpupool_pool pool, gpupool_ptr ptr, gpupool_stream stream);
 
 /* Returns a buffer of count elements, whose contents are undefined. Any stream may guard it.
- * Naming the one that will do so first lets it reuse what that stream has just freed.
+ * Naming the one that will do so first is a little quicker; with none, the first guard tells.
  *
  * It blocks only when memory is short.
  *
@@ -675,7 +683,8 @@ gpupool_status gpupool_pool_report(gpupool_pool pool, char **out);
  */
 gpupool_status gpupool_pool_scope(gpupool_pool pool, gpupool_stream stream, gpupool_scope *out);
 
-/* Returns the pool's figures. It neither waits nor asks the driver how far streams are.
+/* Returns the pool's figures. It asks the driver how far the streams with pending memory are,
+ * and does not wait. Its cost does not grow with the number of blocks, or of idle streams.
  *
  * Does not block.
  */
@@ -687,8 +696,8 @@ gpupool_status gpupool_pool_get_stats(gpupool_pool pool, gpupool_stats *out);
  */
 gpupool_status gpupool_pool_reset_peaks(gpupool_pool pool);
 
-/* The largest request that would succeed now, to within two pages. Freed memory that the request
- * would have to wait for is left out.
+/* A size of request that would succeed now on any stream, with no wait. It is the largest, but
+ * for parts of pages and what staging keeps at hand. It takes nothing from any stream.
  *
  * Does not block.
  */
@@ -1119,7 +1128,8 @@ gpupool_status gpupool_framework_alloc_pinned(
   int64_t bytes,
   gpupool_ptr *out);
 
-/* gpupool_pool_trim for the pool's pinned memory alone, apart from staging's.
+/* gpupool_pool_trim for the pool's pinned memory alone. Streams keep the staging memory that
+ * they have at hand.
  *
  * May block.
  */

@@ -18,12 +18,17 @@ type paper struct {
 
 	mu       sync.Mutex
 	reserved uint64
+	nextAddr uint64
+	wholes   map[uint64]driver.Page
 	pages    map[driver.Page]uint64
 	lastPage driver.Page
 	surveyor *surveyor // nil unless the changes are wanted
 }
 
-func newPaper() *paper { return &paper{pages: map[driver.Page]uint64{}} }
+// Its addresses lie above those of real memory.
+func newPaper() *paper {
+	return &paper{nextAddr: 1 << 48, pages: map[driver.Page]uint64{}, wholes: map[uint64]driver.Page{}}
+}
 
 func (p *paper) replay(limit int, t *Trace, options Options) (result Result, err error) {
 	if p.Device, err = host.Open(0); err != nil {
@@ -48,9 +53,12 @@ func (p *paper) FreeBytes() (uint64, error) {
 	return paperBytes - p.reserved, nil
 }
 
-// Reserve gives every caller the same addresses, as a pool reserves one range at a time. They lie
-// above those of real memory.
-func (*paper) Reserve(_, _ uint64) (uint64, error) { return 1 << 48, nil }
+func (p *paper) Reserve(bytes, _ uint64) (uint64, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.nextAddr += bytes
+	return p.nextAddr - bytes, nil
+}
 
 func (*paper) Unreserve(_, _ uint64) error { return nil }
 
@@ -88,4 +96,26 @@ func (p *paper) Unmap(addr, _ uint64) error {
 	defer p.mu.Unlock()
 	p.surveyor.unmapped(addr)
 	return nil
+}
+
+func (p *paper) AllocWhole(bytes uint64) (uint64, error) {
+	page, err := p.CreatePage(bytes)
+	if err != nil {
+		return 0, err
+	}
+	addr, _ := p.Reserve(bytes, 0)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wholes[addr] = page
+	p.surveyor.mapped(addr, bytes, page)
+	return addr, nil
+}
+
+func (p *paper) FreeWhole(addr uint64) error {
+	p.mu.Lock()
+	page := p.wholes[addr]
+	delete(p.wholes, addr)
+	p.surveyor.unmapped(addr)
+	p.mu.Unlock()
+	return p.ReleasePage(page)
 }

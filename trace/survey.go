@@ -13,6 +13,7 @@ type Layout struct {
 	// Addresses has one for each of Trace.Blocks, and 0 for an empty block.
 	Addresses []uint64
 	Reserved  Series
+	// PageBytes divides the address and the size of every mapping.
 	PageBytes int
 	// Mappings are in the order in which they were made.
 	Mappings []Mapping
@@ -21,8 +22,8 @@ type Layout struct {
 // Mapping is a page's stay at one address, from the event From until just before the event To.
 // It ends when the page is mapped elsewhere, although the pool unmaps the old address later.
 type Mapping struct {
-	Address  uint64
-	From, To int
+	Address, Bytes uint64
+	From, To       int
 }
 
 // Survey replays a trace with no limit, and notes where everything went. It needs no GPU, and no
@@ -43,7 +44,7 @@ func Survey(t *Trace, progress func(events int)) (*Layout, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.layout.Result = result
+	s.layout.Result, s.layout.PageBytes = result, int(device.Info().Granularity)
 	return &s.layout, nil
 }
 
@@ -74,8 +75,7 @@ func (s *surveyor) mapped(addr, bytes uint64, page driver.Page) {
 		s.end(old)
 	}
 	s.byAddress[addr], s.byPage[page] = len(s.layout.Mappings), len(s.layout.Mappings)
-	s.layout.PageBytes = int(bytes)
-	s.layout.Mappings = append(s.layout.Mappings, Mapping{Address: addr, From: int(s.now.Load()), To: s.events})
+	s.layout.Mappings = append(s.layout.Mappings, Mapping{Address: addr, Bytes: bytes, From: int(s.now.Load()), To: s.events})
 }
 
 func (s *surveyor) unmapped(addr uint64) {

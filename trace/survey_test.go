@@ -41,7 +41,9 @@ func TestSurveyedBlocksLieOnMappedPages(t *testing.T) {
 	mappedUntil := map[uint64]int{}
 	for i, event := range traces[0].Events {
 		for ; len(pending) > 0 && pending[0].From <= i; pending = pending[1:] {
-			mappedUntil[pending[0].Address] = pending[0].To
+			for at := uint64(0); at < pending[0].Bytes; at += pageBytes {
+				mappedUntil[pending[0].Address+at] = pending[0].To
+			}
 		}
 		start := layout.Addresses[event.Block]
 		end := start + uint64(traces[0].Blocks[event.Block].Bytes)

@@ -30,7 +30,7 @@ type holder struct {
 	Bytes int    `json:"bytes,omitempty"`
 }
 
-// slots numbers the page addresses that were ever mapped, so that the map leaves out the others.
+// slots numbers the addresses that were ever mapped, in steps of the smallest page, so that the map leaves out the others.
 type slots struct {
 	pageBytes uint64
 	index     map[uint64]int
@@ -39,7 +39,9 @@ type slots struct {
 func newSlots(layout *trace.Layout) slots {
 	s := slots{pageBytes: uint64(layout.PageBytes), index: map[uint64]int{}}
 	for _, m := range layout.Mappings {
-		s.index[m.Address] = 0
+		for at := uint64(0); at < m.Bytes; at += s.pageBytes {
+			s.index[m.Address+at] = 0
+		}
 	}
 	for i, addr := range slices.Sorted(maps.Keys(s.index)) {
 		s.index[addr] = i
@@ -77,7 +79,8 @@ func newData(t *trace.Trace, layout *trace.Layout) (data, error) {
 	packed = appendTable(packed, layout.Mappings,
 		func(m trace.Mapping) int { return m.From },
 		func(m trace.Mapping) int { return m.To },
-		func(m trace.Mapping) int { return slots.index[m.Address] })
+		func(m trace.Mapping) int { return slots.index[m.Address] },
+		func(m trace.Mapping) int { return int(m.Bytes / slots.pageBytes) })
 	for _, series := range []trace.Series{layout.Reserved, original} {
 		packed = appendTable(packed, series,
 			func(s trace.Step) int { return s.Event },

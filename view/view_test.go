@@ -53,7 +53,7 @@ func TestClickingMovesThroughTime(t *testing.T) {
 	assert.Equal(t, "Largest holders at the peak", b.text("#holders-title"))
 
 	b.click("map", 0.5, firstRow)
-	assert.Contains(t, b.text("#map-hint"), "16 MiB from offset 0 B")
+	assert.Contains(t, b.text("#map-hint"), "8 MiB from offset 0 B")
 	assert.Contains(t, b.hover("map", 0.5, 0.9), "weights")
 }
 

@@ -159,7 +159,7 @@ static void start_scenario(char *heading) {
   strcpy(scenario.name, heading);
   scenario.state = PLAYING;
   reset_callbacks();
-  play("at the start", "open - 0 0 -> p");
+  play("at the start", "open - 0 0 0 -> p");
   play("at the start", "stream p -> a");
   play("at the start", "stream p -> b");
 }

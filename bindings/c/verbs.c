@@ -61,7 +61,8 @@ gpupool_status end(value handle) {
 // Pools
 
 static void do_open(void) {
-  gpupool_pool_options options = SIZED(gpupool_pool_options, .limit = number(1), .staging_limit = number(2));
+  gpupool_pool_options options =
+      SIZED(gpupool_pool_options, .limit = number(1), .staging_limit = number(2), .pinned_limit = number(3));
   OPEN(POOL, gpupool_pool, gpupool_open, word_is(0, "-") ? device : word(0), &options);
 }
 

@@ -41,7 +41,7 @@ func play(s scenario, directory, device string) (err error) {
 	p := &player{directory: directory, device: device, values: map[string]any{}}
 	defer func() { err = errors.Join(err, p.finish()) }()
 	var steps []line
-	for _, text := range []string{"open - 0 0 -> p", "stream p -> a", "stream p -> b"} {
+	for _, text := range []string{"open - 0 0 0 -> p", "stream p -> a", "stream p -> b"} {
 		steps = append(steps, line{"at the start", strings.Fields(text)})
 	}
 	for _, step := range append(steps, s.steps...) {

@@ -22,7 +22,7 @@ var verbs = map[string]func(c *call) []any{
 		if device == "-" {
 			device = c.device
 		}
-		return one(core.Open(device, core.PoolOptions{Limit: c.int(1), StagingLimit: c.int(2)}))
+		return one(core.Open(device, core.PoolOptions{Limit: c.int(1), StagingLimit: c.int(2), PinnedLimit: c.int(3)}))
 	},
 	"default": func(c *call) []any { return one(core.DefaultPool(c.device)) },
 	"retire": func(c *call) []any {

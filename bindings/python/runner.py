@@ -10,7 +10,7 @@ from verbs import Verbs
 
 import gpupool
 
-START = ["open - 0 0 -> p", "stream p -> a", "stream p -> b"]
+START = ["open - 0 0 0 -> p", "stream p -> a", "stream p -> b"]
 
 
 class MismatchError(Exception):

@@ -66,9 +66,12 @@ class Verbs:
             self._callbacks += error is None
             self._called.notify_all()
 
-    def open(self, device, limit, staging_limit):
+    def open(self, device, limit, staging_limit, pinned_limit):
         return gpupool.Pool(
-            device or self._device, limit=limit or None, staging_limit=staging_limit or None
+            device or self._device,
+            limit=limit or None,
+            staging_limit=staging_limit or None,
+            pinned_limit=pinned_limit or None,
         )
 
     def default(self):

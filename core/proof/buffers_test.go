@@ -103,6 +103,8 @@ func (w *workload) newBuffer(a allocation, s *stream, alloc func(int, core.Buffe
 		return nil
 	}
 	a.placed, a.vague = w.moment(s), s != nil && s.vague
+	// With no stream it may start on pending memory, and keeps that if there is no room to trade it.
+	a.vague = a.vague || s == nil && a.device.tight && a.arena == nil
 	return w.addBuffer(handle, m, &a)
 }
 

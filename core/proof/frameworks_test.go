@@ -103,7 +103,8 @@ func newProgram(seed uint64, threads []thread, fatal func(failure)) *program {
 	if p.chance(2) {
 		p.limit = (24 + p.dice.IntN(24)) * mebibyte
 	}
-	config.NoContextEvents = seed%4 == 3 && p.limit == 0
+	config.NoContextEvents = seed%4 == 3
+	config.NoVirtualMemory = seed%5 == 4
 	p.machine = sim.New(config)
 	for ordinal := range p.gpus {
 		p.gpus[ordinal] = p.openGPU(ordinal)

@@ -21,6 +21,8 @@ type simulation struct {
 	unloadedEarly atomic.Bool
 	// excusedWaits are those of the checks, and not of the step that they check.
 	excusedWaits int
+	// waitsWhenShort says that memory is short, and that only a wait for the whole context may make room.
+	waitsWhenShort bool
 	// graphEnding says that a graph was destroyed, of which a pool may not have been told yet.
 	graphEnding bool
 }
@@ -43,13 +45,20 @@ func randomSetup(seed uint64) setup {
 		s.Limit = tight
 	}
 	s.StagingLimit = []int{0, 64 << 10, 512 << 10}[dice.IntN(3)]
-	s.NoContextEvents = dice.IntN(3) == 0 && s.Limit == 0 && s.CapacityBytes == 0 && s.StagingLimit == 0
+	s.NoContextEvents = dice.IntN(3) == 0
+	s.NoVirtualMemory = dice.IntN(5) == 0
+	// The larger granules bring every class of block within reach, and short reservations make many segments.
+	s.Granularity = []uint64{64 << 10, 256 << 10, 512 << 10}[dice.IntN(3)]
+	s.ReservationBytes = []uint64{0, 32 << 20}[dice.IntN(2)]
+	s.UnreportedBytes = []uint64{0, 0, 1 << 30}[dice.IntN(3)]
 	return s
 }
 
 // simulate starts a workload on a new machine.
 func simulate(fatal func(failure), s setup) *workload {
 	m := &simulation{Machine: sim.New(s.Config)}
+	m.waitsWhenShort = (s.Limit != 0 || s.CapacityBytes != 0) && (s.NoContextEvents || s.NoVirtualMemory) ||
+		s.StagingLimit != 0
 	w := newWorkload(fatal, s.Seed)
 	w.sim, w.windowWords = m, 1024
 	w.logf("%+v", s)
@@ -141,5 +150,9 @@ func (m *simulation) verdict() error {
 
 // waits counts the times that the host has blocked in the driver.
 func (m *simulation) waits() int {
-	return m.Calls("SynchronizeEvent", "SynchronizeStream", "FreePinned") - m.excusedWaits
+	waits := m.Calls("SynchronizeEvent", "SynchronizeStream") - m.excusedWaits
+	if !m.waitsWhenShort {
+		waits += m.Calls(sim.BusyFree)
+	}
+	return waits
 }

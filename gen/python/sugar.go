@@ -35,7 +35,7 @@ func defaultOf(v *model.Value) string {
 
 // sizes lists, by call, the parameters that may be written as text, such as "8GiB".
 var sizes = map[string][]string{
-	"gpupool_open":                {"limit", "staging_limit"},
+	"gpupool_open":                {"limit", "staging_limit", "pinned_limit"},
 	"gpupool_pool_set_limit":      {"nbytes"},
 	"gpupool_framework_set_limit": {"nbytes"},
 	"gpupool_pool_arena":          {"nbytes"},

@@ -205,9 +205,13 @@ class DeviceInfo:
     free_bytes: int
     """The memory that no process holds."""
     page_bytes: int
-    """The step in which the pool takes memory."""
+    """The smallest step in which the pool takes memory."""
     limit: int
     """The pool's limit in bytes, or zero if it has none."""
+    pinned_limit: int
+    """The pool's limit on pinned memory in bytes, or zero if it has none."""
+    virtual_memory: bool
+    """Says whether the device can remap memory. If not, the pool moves no pages."""
 
     @classmethod
     def _lift(cls, fields: cv.Fields) -> typing.Self:
@@ -220,6 +224,8 @@ class DeviceInfo:
             fields[5],
             fields[6],
             fields[7],
+            fields[8],
+            fields[9],
         )
 
 
@@ -249,7 +255,9 @@ class Stats:
     peak_pending_bytes: int
     """The most seen pending, by a call for statistics or when pages were mapped."""
     cached_bytes: int
-    """The rest of the reserved memory: idle, padding, or staging's."""
+    """The rest of the reserved memory: idle, padding, staging's, or kept for a framework's
+    stream.
+    """
     peak_cached_bytes: int
     """The most seen cached, by a call for statistics or a trim."""
     reserved_bytes: int
@@ -340,6 +348,7 @@ class PoolBase(Owner):
         staging_limit: int | str | None = None,
         context: int | None = None,
         current_context: bool = False,
+        pinned_limit: int | str | None = None,
     ) -> None:
         """Returns a new pool, which holds no memory until it is used.
 
@@ -354,18 +363,23 @@ class PoolBase(Owner):
           the pool.
         - `current_context`: Uses the context that is current on the calling thread in place
           of the primary one.
+        - `pinned_limit`: The most pinned memory, in bytes, that the pool may hold, staging's
+          included. The default is no limit.
 
-        In Python, `limit` and `staging_limit` may be text, such as "8GiB".
+        In Python, `limit` and `staging_limit` and `pinned_limit` may be text, such as "8GiB".
         """
         if isinstance(limit, str):
             limit = parse_option(limit, "limit")
         if isinstance(staging_limit, str):
             staging_limit = parse_option(staging_limit, "staging_limit")
+        if isinstance(pinned_limit, str):
+            pinned_limit = parse_option(pinned_limit, "pinned_limit")
         options = (
             0 if limit is None else limit,
             0 if staging_limit is None else staging_limit,
             0 if context is None else context,
             current_context,
+            0 if pinned_limit is None else pinned_limit,
         )
         self._handle = _calls.open(device, options)
         self._owned = True
@@ -457,8 +471,8 @@ class PoolBase(Owner):
         label: str | None = None,
     ) -> gpupool.Buffer:
         """Returns a buffer of count elements, whose contents are undefined. Any stream may guard
-        it. Naming the one that will do so first lets it reuse what that stream has just
-        freed.
+        it. Naming the one that will do so first is a little quicker; with none, the first
+        guard tells.
 
         It blocks only when memory is short.
 
@@ -624,7 +638,10 @@ class PoolBase(Owner):
             raise
 
     def stats(self) -> Stats:
-        """Returns the pool's figures. It neither waits nor asks the driver how far streams are."""
+        """Returns the pool's figures. It asks the driver how far the streams with pending memory
+        are, and does not wait. Its cost does not grow with the number of blocks, or of idle
+        streams.
+        """
         c_out = _calls.pool_get_stats(self)
         return Stats._lift(c_out)
 
@@ -633,8 +650,9 @@ class PoolBase(Owner):
         _calls.pool_reset_peaks(self)
 
     def available(self) -> int:
-        """The largest request that would succeed now, to within two pages. Freed memory that the
-        request would have to wait for is left out.
+        """A size of request that would succeed now on any stream, with no wait. It is the
+        largest, but for parts of pages and what staging keeps at hand. It takes nothing from
+        any stream.
         """
         return _calls.pool_available(self)
 
@@ -1156,7 +1174,8 @@ class Framework(Owner):
         return _calls.framework_alloc_pinned(self, nbytes)
 
     def trim_pinned(self) -> None:
-        """`Pool.trim` for the pool's pinned memory alone, apart from staging's.
+        """`Pool.trim` for the pool's pinned memory alone. Streams keep the staging memory that
+        they have at hand.
 
         May block, without holding the GIL.
         """
@@ -1562,8 +1581,8 @@ class Subscription(Owner):
 
 def default_pool(device: str = "auto") -> gpupool.Pool:
     """Returns the pool that the whole process shares on a device, named as for `Pool`. It lasts
-    until `close_default_pool`: closing its handle does nothing. GPUPOOL_LIMIT, such as 8GiB,
-    sets its limit.
+    until `close_default_pool`: closing its handle does nothing. GPUPOOL_LIMIT and
+    GPUPOOL_PINNED_LIMIT, such as 8GiB, set its limits.
     """
     c_out = _calls.default_pool(device)
     return gpupool.Pool._adopt(c_out, owned=False)

@@ -6,7 +6,7 @@ import ctypes as ct
 from . import _convert as cv
 from ._library import Library
 
-_library = Library(abi_version=1, fingerprint="51d4b531f0ac29e7", calls=globals())
+_library = Library(abi_version=1, fingerprint="9bf9f044417525e7", calls=globals())
 
 
 class ArenaOptions(ct.Structure):
@@ -125,6 +125,7 @@ class PoolOptions(ct.Structure):
         ("staging_limit", ct.c_int64),
         ("context", ct.c_uint64),
         ("current_context", ct.c_bool),
+        ("pinned_limit", ct.c_int64),
     )
 
 
@@ -135,6 +136,7 @@ def _to_pool_options(fields: cv.Fields, _name: str) -> PoolOptions:
         cv.to_int64(fields[1], "staging_limit"),
         cv.to_uint64(fields[2], "context"),
         cv.to_bool(fields[3], "current_context"),
+        cv.to_int64(fields[4], "pinned_limit"),
     )
 
 
@@ -149,6 +151,8 @@ class DeviceInfo(ct.Structure):
         ("free_bytes", ct.c_int64),
         ("page_bytes", ct.c_int64),
         ("limit", ct.c_int64),
+        ("pinned_limit", ct.c_int64),
+        ("virtual_memory", ct.c_bool),
     )
 
 
@@ -162,6 +166,8 @@ def _from_device_info(value: DeviceInfo) -> cv.Fields:
         value.free_bytes,
         value.page_bytes,
         value.limit,
+        value.pinned_limit,
+        value.virtual_memory,
     )
 
 

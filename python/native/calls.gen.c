@@ -2,7 +2,7 @@
 
 #include "native.h"
 
-const char fingerprint[] = "51d4b531f0ac29e7";
+const char fingerprint[] = "9bf9f044417525e7";
 
 static inline bool to_arena_options(PyObject *fields, const char *name, void *out) {
   gpupool_arena_options *value = out;
@@ -75,17 +75,18 @@ static inline bool to_arg(PyObject *fields, const char *name, void *out) {
 static inline bool to_pool_options(PyObject *fields, const char *name, void *out) {
   gpupool_pool_options *value = out;
   value->struct_size = sizeof *value;
-  return has_fields(fields, name, 4) &&
+  return has_fields(fields, name, 5) &&
          to_int64(PyTuple_GetItem(fields, 0), "limit", &value->limit) &&
          to_int64(PyTuple_GetItem(fields, 1), "staging_limit", &value->staging_limit) &&
          to_uint64(PyTuple_GetItem(fields, 2), "context", &value->context) &&
-         to_bool(PyTuple_GetItem(fields, 3), "current_context", &value->current_context);
+         to_bool(PyTuple_GetItem(fields, 3), "current_context", &value->current_context) &&
+         to_int64(PyTuple_GetItem(fields, 4), "pinned_limit", &value->pinned_limit);
 }
 
 static inline PyObject *from_device_info(const void *in) {
   const gpupool_device_info *value = in;
   return Py_BuildValue(
-    "(NNNNNNNN)",
+    "(NNNNNNNNNN)",
     from_text(&value->device),
     from_text(&value->driver),
     from_text(&value->name),
@@ -93,7 +94,9 @@ static inline PyObject *from_device_info(const void *in) {
     from_int64(&value->total_bytes),
     from_int64(&value->free_bytes),
     from_int64(&value->page_bytes),
-    from_int64(&value->limit));
+    from_int64(&value->limit),
+    from_int64(&value->pinned_limit),
+    from_bool(&value->virtual_memory));
 }
 
 static inline bool to_range(PyObject *fields, const char *name, void *out) {

@@ -79,7 +79,7 @@ const data = JSON.parse(byId("data").textContent);
 const readTable = await tableReader(data.tables);
 const blocks = readTable("from", "lifetime", "bytes", "offset", "holder", "stream");
 accumulate(blocks.from);
-const mappings = readTable("from", "to", "slot");
+const mappings = readTable("from", "to", "slot", "slots");
 const live = liveSeries();
 const series = [live, stepSeries("gpupool reserves", "reserved", readTable("event", "bytes"))];
 const original = readTable("event", "bytes");
@@ -221,7 +221,8 @@ function mapCells(width) {
     if (to > 0 && bytes > 0) cells.fill(value, Math.max(from, 0), to);
   };
   for (let m = 0; m < mappings.length && mappings.from[m] <= state.moment; m++) {
-    if (state.moment < mappings.to[m]) paint(IDLE, mappings.slot[m] * data.pageBytes, data.pageBytes);
+    if (state.moment >= mappings.to[m]) continue;
+    paint(IDLE, mappings.slot[m] * data.pageBytes, mappings.slots[m] * data.pageBytes);
   }
   eachLive(state.moment, (b) => paint(b, blocks.offset[b], blocks.bytes[b]));
   return cells;

@@ -22,6 +22,9 @@ type injector struct {
 	shutDown  bool
 }
 
+// BusyFree names, for Calls, those of FreeWhole and FreePinned that came while the context had work left.
+const BusyFree = "BusyFree"
+
 // Calls returns how many driver calls there have been: of the named methods, or else of all.
 func (m *Machine) Calls(methods ...string) int {
 	m.mu.Lock()

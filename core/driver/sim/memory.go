@@ -255,6 +255,7 @@ func (d *Device) AllocWhole(bytes uint64) (uint64, error) {
 func (d *Device) FreeWhole(addr uint64) error {
 	m := d.m
 	return d.do("FreeWhole", func() error {
+		d.noteFree()
 		st, err := m.removeRegion(addr, func(st *storage) bool { return st.whole })
 		if err != nil {
 			return err
@@ -265,6 +266,16 @@ func (d *Device) FreeWhole(addr uint64) error {
 		m.live.WholeBytes -= st.bytes
 		return st.free()
 	})
+}
+
+// noteFree counts a call in which CUDA would wait for the context's work.
+func (d *Device) noteFree() {
+	for s := range d.context.streams {
+		if s.finished < s.queued {
+			d.m.calls[BusyFree]++
+			return
+		}
+	}
 }
 
 // AllocPinned implements driver.Memory.
@@ -293,6 +304,7 @@ func (d *Device) AllocPinned(bytes uint64) (uint64, error) {
 func (d *Device) FreePinned(addr uint64) error {
 	m := d.m
 	return d.do("FreePinned", func() error {
+		d.noteFree()
 		st, err := m.removeRegion(addr, func(st *storage) bool { return st.pinned })
 		if err != nil {
 			return err

@@ -15,6 +15,7 @@ type Gauge struct {
 	mu      sync.Mutex
 	peak    int64
 	holders []*Share // every share that may have credit
+	pooled  Share    // has the credit that Read took from a crowd of shares
 }
 
 // Share is one thread's usual way into a Gauge. What one share adds, another may subtract.
@@ -62,10 +63,15 @@ func (g *Gauge) Merge(into, from *Share) {
 	g.list(into)
 }
 
-// Read returns the total and its peak.
+// Read returns the total and its peak. Shares that have been idle since the last Read cost it nothing.
 func (g *Gauge) Read() (total, peak int64) {
+	const crowd = 64
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if len(g.holders) > crowd {
+		g.pooled.credit.Store(g.drainAll())
+		g.list(&g.pooled)
+	}
 	total = g.peak
 	for _, s := range g.holders {
 		total -= s.credit.Load()
@@ -77,9 +83,14 @@ func (g *Gauge) Read() (total, peak int64) {
 func (g *Gauge) ResetPeak() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.peak -= g.drainAll()
+}
+
+func (g *Gauge) drainAll() (credit int64) {
 	for len(g.holders) > 0 {
-		g.peak -= g.drain(len(g.holders) - 1)
+		credit += g.drain(len(g.holders) - 1)
 	}
+	return credit
 }
 
 func (g *Gauge) borrow(s *Share, n int64) {

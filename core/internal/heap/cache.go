@@ -6,52 +6,70 @@ import (
 
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/ranges"
+	"github.com/gpupool/gpupool/core/internal/roster"
 )
 
 const (
-	// Slabs strand some memory, so only blocks up to maxSmall come from them. A stream that has met
-	// other threads at the heap's lock this often takes blocks up to maxCrowded from them too.
-	maxSmall, maxCrowded, crowdedAfter = 1 << 20, 4 << 20, 64
+	// Slabs strand some memory, so only tiny blocks come from them. A stream that has met other
+	// threads at the heap's lock this often takes blocks up to maxCrowded from them too.
+	maxCrowded, crowdedAfter = 4 << 20, 64
 	// A new slab is a share of those that the stream has, so a stream with little holds little.
 	minSlab, maxSlab, slabShare = 256 << 10, 32 << 20, 8
 	// A cache keeps empty slabs while its free bytes are under minKept plus a share of its slabs.
 	minKept, keptShare = 8 << 20, 4
+	// A free range under minShed stays in its slab until memory is short: to shed one costs a walk over the slab.
+	minShed = 32 << 10
 )
 
-// Cache is one stream's way into the heap.
-//
-// In a graph capture every block comes from a slab, and no slab goes back before Close, so the
-// memory is reused only within that capture.
+// Slabs says which of a cache's blocks come from slabs.
+type Slabs uint8
+
+const (
+	// ForTinyBlocks spares most allocations the heap's lock.
+	ForTinyBlocks Slabs = iota
+	// ForNone suits a cache that all threads share anyway.
+	ForNone
+	// ForAll is for a graph capture. No slab goes back before Close, so the memory is reused only within it.
+	ForAll
+)
+
+// Cache is one stream's way into a group.
 type Cache struct {
-	heap    *Heap
-	line    *fence.Timeline // nil for allocations that name no stream, which take only clean memory
-	inGraph bool
+	heap  *Heap
+	group *Group
+	line  *fence.Timeline // nil for allocations that name no stream, which take only clean memory
+	slabs Slabs
+
+	hoarding, unsettled roster.Place[Cache]
+	inLimbo             uint64 // guarded by limbo's lock
 
 	mu        sync.Mutex
 	space     ranges.Space // a region per slab, whose Parent is the heap's range
 	free      ranges.Bins
 	slabBytes uint64
 	closed    bool
-	hoarding  atomic.Bool // it is among the heap's hoarders
 	meetings  atomic.Int32
 	// taken is the size of the blocks that the cache gave out, and that are not yet freed.
 	taken, peakTaken atomic.Int64
 
 	// The heap's lock guards these.
-	freed  ranges.Bins
+	freed  shelves
 	quota  uint64 // see quota.go
 	owning bool   // it is among the heap's owners
 }
 
 // NewCache returns a cache that stamps what it frees with line, or with nil, one for no stream.
-// inGraph says that its stream lies in a capture.
-func (h *Heap) NewCache(line *fence.Timeline, inGraph bool) *Cache {
-	c := &Cache{heap: h, line: line, inGraph: inGraph}
+func (g *Group) NewCache(line *fence.Timeline, slabs Slabs) *Cache {
+	h := g.heap
+	c := &Cache{heap: h, group: g, line: line, slabs: slabs}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.caches.Add(c)
 	return c
 }
+
+// Heap is the one that takes the cache's blocks back.
+func (c *Cache) Heap() *Heap { return c.heap }
 
 // Alloc returns a block that the cache's stream may use at once. size is a positive multiple of
 // ranges.Unit. It does not wait, and fails with ErrFull where it would have to.
@@ -65,16 +83,17 @@ func (c *Cache) Alloc(size, align uint64) (Block, error) {
 // Reuse is the fast path of Alloc: one lock, and no driver. It is safe even beside Close.
 func (c *Cache) Reuse(size, align uint64) (Block, bool) {
 	var r *ranges.Range
-	if c.small(size, align) {
+	if c.fromSlab(size, align) {
 		c.mu.Lock()
 		r = c.space.Alloc(&c.free, size, align)
 		c.mu.Unlock()
 	} else {
+		q := c.request(size, align)
 		if !c.heap.mu.TryLock() {
 			c.meet()
 			c.heap.mu.Lock()
 		}
-		r = c.heap.fit(c, size, align)
+		r = c.group.fit(&q)
 		c.heap.mu.Unlock()
 	}
 	return c.block(r), r != nil
@@ -87,14 +106,16 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 			return b, nil
 		}
 	}
-	if !c.small(size, align) {
-		r, err := h.obtain(c, size, size, align, round)
+	q := c.request(size, align)
+	if !c.fromSlab(size, align) {
+		r, err := h.obtain(q, size, round)
 		return c.block(r), err
 	}
 	c.mu.Lock()
 	usual := ranges.AlignDown(min(max(c.slabBytes/slabShare, minSlab), maxSlab), align)
 	c.mu.Unlock()
-	slab, err := h.obtain(c, size, max(size, usual), align, round)
+	// Programs repeat their sizes, so a multiple of this one is likely to be filled.
+	slab, err := h.obtain(q, max(size, usual-usual%ranges.AlignUp(size, align)), round)
 	if err != nil {
 		return Block{}, err
 	}
@@ -105,13 +126,17 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 	r.Stamp, r.Nested, r.Parent = slab.Stamp, true, slab
 	if size < r.Size {
 		c.space.Free(&c.free, c.space.Split(r, size))
+		c.notePending()
 	}
 	return c.block(r), nil
 }
 
-func (c *Cache) small(size, align uint64) bool {
+func (c *Cache) fromSlab(size, align uint64) bool {
+	if c.slabs != ForTinyBlocks {
+		return c.slabs == ForAll
+	}
 	size = max(size, align)
-	return size <= maxSmall || size <= maxCrowded && c.crowded() || c.inGraph
+	return size <= maxTiny || size <= maxCrowded && c.crowded()
 }
 
 func (c *Cache) crowded() bool { return c.meetings.Load() >= crowdedAfter }
@@ -139,46 +164,34 @@ func (c *Cache) block(r *ranges.Range) Block {
 	return Block{r, c}
 }
 
-func (c *Cache) freeSmall(r *ranges.Range, stamp uint64) {
+func (c *Cache) freeInSlab(r *ranges.Range, stamp uint64) {
 	c.mu.Lock()
 	r.Stamp = stamp
-	if r = c.space.Free(&c.free, r); r.Whole() {
-		c.slabEmptied(r)
+	r = c.space.Free(&c.free, r)
+	c.notePending()
+	switch {
+	case c.keptForGraph():
+	case r.Whole() && (c.closed || r.Size < minShed || c.free.Bytes() > minKept+c.slabBytes/keptShare):
+		c.surrender(r)
+	case r.Size >= minShed:
+		c.heap.hoarders.Add(&c.hoarding, c)
 	}
 	c.mu.Unlock()
 }
 
-func (c *Cache) slabEmptied(r *ranges.Range) {
-	switch {
-	case c.pinnedByGraph():
-	case c.closed || c.free.Bytes() > minKept+c.slabBytes/keptShare:
-		c.surrender(r)
-	case !c.hoarding.Load():
-		c.hoarding.Store(true)
-		c.heap.mu.Lock()
-		c.heap.hoarders = append(c.heap.hoarders, c)
-		c.heap.mu.Unlock()
-	}
-}
+func (c *Cache) keptForGraph() bool { return c.slabs == ForAll && !c.closed }
 
-func (c *Cache) pinnedByGraph() bool { return c.inGraph && !c.closed }
-
-// shed gives the heap every free range that pick accepts.
-func (c *Cache) shed(pick func(*ranges.Range) bool) {
+// shed gives the heap every free range of at least so many bytes.
+func (c *Cache) shed(least uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pinnedByGraph() {
+	if c.keptForGraph() {
 		return
 	}
-	for r := range c.free.All() {
-		if pick(r) {
-			c.surrender(r)
-		}
+	for r := range c.free.AtLeast(least) {
+		c.surrender(r)
 	}
 }
-
-// worthShedding leaves crumbs where they are: each range shed costs a walk over its slab.
-func worthShedding(r *ranges.Range) bool { return r.Whole() || r.Size >= 32<<10 }
 
 // surrender gives a free range to the heap. What lies on either side becomes a slab of its own.
 func (c *Cache) surrender(r *ranges.Range) {
@@ -195,11 +208,17 @@ func (c *Cache) surrender(r *ranges.Range) {
 			next.Parent = above
 		}
 	}
-	h.giveBack(part, c, r.Stamp)
+	c.group.giveBack(part, c, r.Stamp)
 	c.slabBytes -= r.Size
 	c.space.Drop(r)
+	c.forgetIfEmpty()
+}
+
+// forgetIfEmpty needs both locks.
+func (c *Cache) forgetIfEmpty() {
 	if c.closed && c.slabBytes == 0 {
-		h.caches.Remove(c)
+		c.heap.caches.Remove(c)
+		c.heap.hoarders.Remove(&c.hoarding)
 	}
 }
 
@@ -209,18 +228,20 @@ func (c *Cache) Close() {
 	c.closed = true
 	c.heap.mu.Lock()
 	c.heap.quotas, c.quota = c.heap.quotas-c.quota, 0
-	if c.slabBytes == 0 {
-		c.heap.caches.Remove(c)
-	}
+	c.forgetIfEmpty()
 	c.heap.mu.Unlock()
+	for r := range c.free.All() {
+		if r.Whole() || r.Size >= minShed {
+			c.surrender(r)
+		}
+	}
 	c.mu.Unlock()
-	c.shed(worthShedding)
 	c.heap.pruneClosed()
 }
 
 // lastFreed is the fence after which all of the cache's freed ranges are clean.
 func (c *Cache) lastFreed() (last fence.Fence) {
-	for r := range c.freed.All() {
+	for r := range c.freed.atLeast(0) {
 		if r.Stamp > last.Seq {
 			last = c.fenceOf(r)
 		}

@@ -1,11 +1,22 @@
-// Package heap decides where device and pinned memory come from, and when they may be reused.
+// Package heap decides where memory comes from, and when it may be reused. A pool has one heap for
+// its device, and one for pinned memory.
 //
-// The device heap is one range of addresses. Each free part of it is of one of three kinds:
+// # Words
+//
+//   - A segment is a run of addresses. It is reserved when needed, and given back when empty.
+//   - A page is physical memory in a segment, of any size. An idle one has no live block on it.
+//   - A [Group] is memory with segments of its own.
+//   - A class is a span of block sizes. Blocks of different classes keep to different pages (class.go).
+//   - A [Cache] is one stream's way into a group. It divides slabs into small blocks under its own lock.
+//   - A backing supplies pages: by mapping and moving them (paged.go), or as whole allocations that
+//     are each a segment and cannot move (whole.go).
+//
+// Each free range of a segment is of one of three kinds:
 //
 //   - unmapped: no page is behind it;
-//   - clean: mapped, and all work on it is known to be over, so any stream may take it;
-//   - freed: mapped, and last used by one stream, which may take it again at once. Its stamp is
-//     the fence on that stream after which it is clean.
+//   - clean: all work on it is known to be over, so any stream may take it;
+//   - freed: last used by one stream, which may take it again at once. Its stamp is the fence on that
+//     stream after which it is clean.
 //
 // A framework's stream has a Cache that stamps with the context's timeline. It too may take its freed
 // memory again at once, and the memory is clean only after all work in the context.
@@ -14,135 +25,106 @@
 // fences. Were it joined to its neighbours, a consumer that is always busy would keep renewing
 // their stamp, and the producer would never get them back.
 //
-// Small blocks come from slabs, which each stream's Cache takes from the heap and
-// divides under its own lock. Larger ones come from the heap itself. When no mapped range fits,
-// the heap maps pages next to what it has (grow.go), moving idle ones before it creates any.
+// # Allocating
 //
-// A Cache's lock comes before the Heap's, and that before a timeline's. Two Caches' locks are
-// never held together, and no lock is held while the host waits.
+//  1. A small block comes from a slab, and any other block, or a new slab, from the best fit among
+//     the free ranges of its class.
+//  2. Failing that, the class takes over idle pages of other classes where they lie (obtain.go).
+//  3. The heap takes back what the caches hoard, and asks the driver which fences have passed.
+//  4. The backing supplies pages. The budget says whether they are new ones or idle ones (budget.go).
+//  5. If it cannot, the block may lie on any page.
+//
+// # Locks
+//
+// Limbo's comes before a Cache's, that before the Heap's, and that before a timeline's. Two Caches'
+// locks are never held together, and no lock is held while the host waits.
 package heap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"sync"
 
-	"github.com/gpupool/gpupool/core/driver"
 	"github.com/gpupool/gpupool/core/internal/fence"
 	"github.com/gpupool/gpupool/core/internal/pages"
 	"github.com/gpupool/gpupool/core/internal/ranges"
 	"github.com/gpupool/gpupool/core/internal/roster"
 )
 
-// ErrFull means that the request cannot be met without waiting or making room.
-var ErrFull = errors.New("the heap is full")
+// NoLimit is a limit that is never reached.
+const NoLimit = math.MaxInt64
 
-// Block is a piece of memory that is in use. The zero Block is empty. It is two words, so that it
-// travels in registers.
-type Block struct {
-	span  *ranges.Range
-	cache *Cache // that allocated it; nil if it is pinned
+var (
+	// ErrFull means that the request cannot be met without waiting or making room.
+	ErrFull = errors.New("the heap is full")
+	// ErrNoAddresses is an ErrFull for which the system has refused addresses.
+	ErrNoAddresses = fmt.Errorf("%w: the process has run out of addresses", ErrFull)
+)
+
+// A backing supplies a heap's pages. Its callers have the heap's lock, which it may let go of meanwhile.
+type backing interface {
+	newTable(*pages.Total) *pages.Table
+	// grow returns a taken range for a request that no free range fits.
+	grow(request, fence.Round) (*ranges.Range, error)
+	// trim gives the driver the group's clean idle pages. Unless it may wait, it skips those for which
+	// the driver would.
+	trim(g *Group, round fence.Round, mayWait bool) error
+	// wastes reports whether to grow would be better than to put a block in a free range.
+	wastes(g *Group, r *ranges.Range, size uint64) bool
+	// mayGrant reports whether the driver might supply so many bytes more.
+	mayGrant(bytes uint64) bool
+	close(*Group) error
 }
 
-// Addr is where the block begins, or zero if it is empty.
-func (b Block) Addr() uint64 {
-	if b.span == nil {
-		return 0
-	}
-	return b.span.Offset
-}
-
-// Inherited is the last owner's work on the memory. It lies on the allocating stream.
-func (b Block) Inherited() fence.Fence {
-	if b.cache == nil {
-		return fence.Fence{}
-	}
-	return b.cache.fenceOf(b.span)
-}
-
-// Small reports whether the block lies in a slab.
-func (b Block) Small() bool { return b.span.Nested }
-
-// Line is the timeline of the stream that allocated the block, or nil.
-func (b Block) Line() *fence.Timeline { return b.cache.line }
-
-// Heap is the device memory of one pool.
+// Heap is one kind of memory of one pool.
 type Heap struct {
-	memory       driver.Memory
-	totalBytes   uint64
-	pageBytes    uint64
-	granularity  uint64
-	addressBytes uint64
+	backing  backing
+	granule  uint64 // divides the size of every page
+	capacity uint64 // the most that the driver could ever supply
+	// largestPage is, for each class, the largest page that its blocks may lie on while there is a choice.
+	largestPage [classes]uint64
+	// ordinaryPage is the largest that a small block is ever put on by choice.
+	ordinaryPage uint64
 	limbo        limbo
+
+	hoarders  roster.Queue[Cache] // may have free ranges in their slabs
+	unsettled roster.Queue[Cache] // may have ranges whose stamps have not passed
+	settling  sync.Mutex          // held, before any other, by whoever drains unsettled
 
 	mu          sync.Mutex
 	limit       uint64
 	ceiling     uint64 // a second limit, which the heap may be over already
-	pages       *pages.Table
+	held        pages.Total
 	space       ranges.Space
-	first       *ranges.Range // the lowest range; nil until the addresses are reserved
-	unmapped    ranges.Bins
-	clean       ranges.Bins
-	owners      []*Cache // those that may have freed ranges
-	hoarders    []*Cache // those that may have empty slabs
+	groups      []*Group
 	caches      roster.Set[*Cache]
-	vacated     []vacated
-	stubs       []*ranges.Range // what is left of the addresses of each short page
-	taken       uint64          // by large blocks and slabs
-	peakTaken   uint64
+	owners      []*Cache // those that may have freed ranges
+	taken       uint64   // by slabs, and by the blocks that lie in none
+	budget      budget
 	quotas      uint64 // of all open caches
 	peakPending uint64
-	pieces      []*ranges.Range // scratch for grow
 }
 
-// A vacated address has lost its page to a move, and is unmapped once its fence has passed.
-type vacated struct {
-	span  *ranges.Range
-	fence fence.Fence
+// Remaps reports whether idle pages can be moved. If not, only Trim makes them of use to a larger block.
+func (h *Heap) Remaps() bool {
+	_, remaps := h.backing.(*paged)
+	return remaps
 }
 
-// PageBytesFor is the step in which a heap grows. The driver charges by the page, nearly whatever
-// its size, and each hole between live blocks wastes up to a page or two. Under a small limit the
-// waste matters more.
-func PageBytesFor(info driver.Info, limit uint64) uint64 {
-	const usualPage, pagesPerLimit = 16 << 20, 2048
-	pageBytes := max(usualPage, info.Granularity)
-	for pageBytes > info.Granularity && pageBytes*pagesPerLimit > limit {
-		pageBytes /= 2
-	}
-	return pageBytes
-}
-
-// New returns a heap that holds nothing, and never more than limit.
-func New(memory driver.Memory, info driver.Info, limit uint64) *Heap {
-	const addressesPerByte = 8
-	pageBytes := PageBytesFor(info, limit)
-	return &Heap{
-		memory:       memory,
-		totalBytes:   info.TotalBytes,
-		pageBytes:    pageBytes,
-		granularity:  info.Granularity,
-		addressBytes: ranges.AlignUp(addressesPerByte*info.TotalBytes, pageBytes),
-		limit:        limit,
-		ceiling:      math.MaxInt64,
-		pages:        pages.New(memory, pageBytes),
-	}
-}
-
-// PageBytes is the step in which the heap grows.
-func (h *Heap) PageBytes() uint64 { return h.pageBytes }
-
-// Limit is the most that the heap may hold: its limit in whole pages, or else its ceiling.
-func (h *Heap) Limit() uint64 {
+// Capacity is the most that the heap could ever hold under its limit.
+func (h *Heap) Capacity() uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return min(ranges.AlignDown(h.limit, h.pageBytes), ranges.AlignDown(h.most(), h.granularity))
+	return ranges.AlignDown(min(h.limit, h.capacity), h.granule)
 }
 
-// most is what the heap may hold, without regard to pages.
-func (h *Heap) most() uint64 { return min(h.limit, max(h.ceiling, h.pages.Bytes())) }
+// most is what the heap may hold now.
+func (h *Heap) most() uint64 {
+	return ranges.AlignDown(min(h.limit, max(h.ceiling, h.held.Bytes), h.capacity), h.granule)
+}
 
 // SetCeiling keeps the heap from growing past a size. What it holds beyond that stays in use.
 func (h *Heap) SetCeiling(bytes uint64) {
@@ -151,110 +133,33 @@ func (h *Heap) SetCeiling(bytes uint64) {
 	h.ceiling = bytes
 }
 
-// Reserved is the physical memory that the heap holds.
-func (h *Heap) Reserved() uint64 {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.pages.Bytes()
-}
-
 // SetLimit changes the limit, unless more than that is reserved.
 func (h *Heap) SetLimit(limit uint64) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.pages.Bytes() > limit {
+	if h.held.Bytes > limit {
 		return false
 	}
 	h.limit = limit
 	return true
 }
 
-// Free takes back a block, for reuse after the given fences. It calls no driver.
-func (h *Heap) Free(b Block, after fence.Set) {
-	if b.span == nil {
-		return
-	}
-	var stamp uint64
-	for _, f := range after {
-		if f.Passed() {
-			continue
-		}
-		if f.Line != b.cache.line {
-			h.FreeAfter(b, 0, after)
-			return
-		}
-		stamp = f.Seq
-	}
-	h.FreeOnItsStream(b, stamp)
-}
-
-// FreeOnItsStream is Free after one fence, with the given number, on the block's own Line.
-func (h *Heap) FreeOnItsStream(b Block, stamp uint64) {
-	b.cache.taken.Add(-int64(b.span.Size))
-	h.freeAt(b, stamp)
-}
-
-// FreeAfter is FreeOnItsStream once some other fences have passed.
-func (h *Heap) FreeAfter(b Block, stamp uint64, others fence.Set) {
-	b.cache.taken.Add(-int64(b.span.Size))
-	h.limbo.add(b, fence.Fence{Line: b.cache.line, Seq: stamp}, others)
-}
-
-// freeAt takes back a block that only its allocator's stream uses, until stamp.
-func (h *Heap) freeAt(b Block, stamp uint64) {
-	if b.span.Nested {
-		b.cache.freeSmall(b.span, stamp)
-		return
-	}
+// Reserved is the physical memory that the heap holds.
+func (h *Heap) Reserved() uint64 {
 	h.mu.Lock()
-	h.giveBack(b.span, b.cache, stamp)
-	h.mu.Unlock()
+	defer h.mu.Unlock()
+	return h.held.Bytes
 }
 
-// Shrink cuts a block down to size. The rest is reused after the given fences.
-func (h *Heap) Shrink(b Block, size uint64, after fence.Set) {
-	mu, space := &h.mu, &h.space
-	if b.span.Nested {
-		mu, space = &b.cache.mu, &b.cache.space
-	}
-	mu.Lock()
-	rest := space.Split(b.span, size)
-	mu.Unlock()
-	h.Free(Block{rest, b.cache}, after)
+// MayHold reports whether the heap might come to hold so many bytes, once others have given the driver more.
+func (h *Heap) MayHold(bytes, more uint64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.mayHold(bytes, more)
 }
 
-// giveBack frees a taken range that owner's stream uses until stamp.
-func (h *Heap) giveBack(r *ranges.Range, owner *Cache, stamp uint64) {
-	h.taken -= r.Size
-	r.Stamp = stamp
-	h.shelve(r, owner)
-}
-
-// shelve files a mapped range as owner's, or as clean.
-func (h *Heap) shelve(r *ranges.Range, owner *Cache) {
-	if owner == nil || owner.fenceOf(r).Passed() || owner.fenceOf(r).Captured() {
-		r.Stamp = 0
-		h.space.Free(&h.clean, r)
-		return
-	}
-	h.space.Free(&owner.freed, r)
-	if !owner.owning {
-		owner.owning = true
-		h.owners = append(h.owners, owner)
-	}
-}
-
-// fit takes the mapped range that suits the request best, of those that c may use at once.
-func (h *Heap) fit(c *Cache, size, align uint64) *ranges.Range {
-	best := c.freed.FindAligned(size, align)
-	if clean := h.clean.FindAligned(size, align); clean != nil && (best == nil || clean.Size < best.Size) && !h.sated(c, size) {
-		best = clean
-	}
-	if best == nil {
-		return nil
-	}
-	h.count(c, size)
-	return h.space.Carve(best, ranges.AlignUp(best.Offset, align), size)
+func (h *Heap) mayHold(bytes, more uint64) bool {
+	return bytes <= h.most() && (bytes <= h.held.Bytes+more || h.backing.mayGrant(bytes-h.held.Bytes-more))
 }
 
 func (h *Heap) allCaches() []*Cache {
@@ -263,38 +168,13 @@ func (h *Heap) allCaches() []*Cache {
 	return slices.Clone(h.caches.All())
 }
 
-// Close gives everything back to the driver. The caller has waited for all work on the memory.
-func (h *Heap) Close() error {
+// Close gives back all that it can, and may be called again after an error. The caller has waited for
+// all work on the memory.
+func (h *Heap) Close() (first error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.pages.Close()
-}
-
-// Check reports a broken invariant. Nothing else may be using the heap.
-func (h *Heap) Check() error {
-	errs := []error{h.unmapped.Check(), h.clean.Check()}
-	for _, c := range h.allCaches() {
-		errs = append(errs, c.free.Check())
+	for _, g := range h.groups {
+		first = cmp.Or(first, h.backing.close(g))
 	}
-	free := h.clean.Bytes()
-	for _, c := range h.owners {
-		errs = append(errs, c.freed.Check())
-		free += c.freed.Bytes()
-	}
-	if reserved := h.pages.Bytes(); h.taken+free > reserved || reserved > h.limit {
-		errs = append(errs, fmt.Errorf("%d bytes are taken and %d free, of %d reserved under a limit of %d",
-			h.taken, free, reserved, h.limit))
-	}
-	for r := h.first; r != nil; r = r.Next() {
-		if r.Stamp != 0 && (r.Bins() == &h.unmapped || r.Bins() == &h.clean) {
-			errs = append(errs, fmt.Errorf("range %#x+%#x has a stamp and no stream", r.Offset, r.Size))
-		}
-		// A vacated address still has its old mapping, so only unmapped ranges lack one.
-		for _, addr := range []uint64{r.Offset, r.End() - 1} {
-			if h.pages.Mapped(ranges.AlignDown(addr, h.pageBytes)) == (r.Bins() == &h.unmapped) {
-				errs = append(errs, fmt.Errorf("range %#x+%#x disagrees with the page table", r.Offset, r.Size))
-			}
-		}
-	}
-	return errors.Join(errs...)
+	return first
 }

@@ -53,6 +53,7 @@ func (l *limbo) add(b Block, stamp fence.Fence, after fence.Set) {
 	w.block, w.stamp, w.after = b, stamp, append(w.after, after...)
 	l.due = append(l.due, w)
 	l.bytes += b.span.Size
+	b.cache.inLimbo += b.span.Size
 }
 
 // release hands free the blocks whose fences have passed, and reports whether there were any.
@@ -78,6 +79,7 @@ func (l *limbo) release(round fence.Round, free func(_ Block, stamp uint64)) (re
 			continue
 		}
 		l.bytes -= w.block.span.Size
+		w.block.cache.inLimbo -= w.block.span.Size
 		free(w.block, w.stamp.Seq)
 		*w, released = waiting{after: w.after.Emptied()}, true
 		l.spare = append(l.spare, w)
@@ -109,29 +111,24 @@ func (l *limbo) all(yield func(*waiting) bool) {
 	}
 }
 
-// fences is what to wait for to free the blocks that graphs hold, or else the others.
-func (l *limbo) fences(held bool) (all fence.Set) {
+// fences is what to wait for to free the blocks that pick accepts.
+func (l *limbo) fences(pick func(*waiting) bool) (all fence.Set) {
 	for w := range l.all {
-		if w.after.Captured() == held {
+		if pick(w) {
 			all = all.Union(w.after).With(w.stamp)
 		}
 	}
 	return all
 }
 
-// pendingBytes counts the blocks that one cache allocated, or with nil, all.
-func (l *limbo) pendingBytes(of *Cache) (bytes uint64) {
-	for w := range l.all {
-		if (!w.after.Passed() || !w.stamp.Passed()) && (of == nil || of == w.block.cache) {
-			bytes += w.block.span.Size
-		}
-	}
-	return bytes
-}
-
-// totalBytes is pendingBytes right after a release, in constant time.
 func (l *limbo) totalBytes() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.bytes
+}
+
+func (l *limbo) bytesOf(c *Cache) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return c.inLimbo
 }

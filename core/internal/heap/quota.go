@@ -9,23 +9,22 @@ package heap
 // their quotas: an eighth. Where the device keeps up with the host, doing so would only move pages.
 const bloatShare = 8
 
-// count notes that c has taken size bytes more.
-func (h *Heap) count(c *Cache, size uint64) {
-	h.taken += size
-	h.peakTaken = max(h.peakTaken, h.taken)
+// raiseQuota notes that c is about to have size bytes more in use.
+func (h *Heap) raiseQuota(c *Cache, size uint64) {
 	if used := uint64(c.taken.Load()) + size; used > c.quota {
 		h.quotas += used - c.quota
 		c.quota = used
 	}
 }
 
-// sated reports whether c should make do with the pages that it has freed, even by moving them.
-func (h *Heap) sated(c *Cache, size uint64) bool {
-	if min(size, c.freed.Bytes(), h.quotas-c.quota) < h.pageBytes || !c.line.OfContext() ||
-		h.pages.Bytes() <= h.peakTaken+h.peakTaken/bloatShare {
+// sated reports whether a request should make do with the pages that its cache has freed, even by moving them.
+func (h *Heap) sated(q *request) bool {
+	c, peak := q.cache, h.budget.peakTaken
+	if min(q.size, h.quotas-c.quota) < h.ordinaryPage || c.freed.bytes() < h.ordinaryPage ||
+		q.lowest < q.class || !c.line.OfContext() || h.held.Bytes <= peak+peak/bloatShare {
 		return false
 	}
-	used := uint64(c.taken.Load()) + size
+	used := uint64(c.taken.Load()) + q.size
 	quota := max(c.quota, used)
-	return used+c.freed.Bytes() > quota+quota/headroomShare
+	return used+c.freed.bytes() > quota+quota/tightShare
 }

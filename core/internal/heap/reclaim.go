@@ -13,36 +13,26 @@ func (h *Heap) releaseLimbo(round fence.Round) bool {
 	return h.limbo.release(round, h.freeAt)
 }
 
-// sweepHoarders takes back every empty slab.
+// sweepHoarders takes back the free parts of slabs, so that a stream's survivors do not keep them from others.
 func (h *Heap) sweepHoarders() {
-	for {
-		h.mu.Lock()
-		last := len(h.hoarders) - 1
-		if last < 0 {
-			h.mu.Unlock()
-			return
-		}
-		c := h.hoarders[last]
-		h.hoarders = slices.Delete(h.hoarders, last, last+1)
-		h.mu.Unlock()
-		c.hoarding.Store(false)
-		c.shed((*ranges.Range).Whole)
+	for c := range h.hoarders.Drain {
+		c.shed(minShed)
 	}
 }
 
-// promote makes clean the freed ranges whose fences have passed. It asks the driver nothing about
-// self, which can use its own ranges as they are.
-func (h *Heap) promote(round fence.Round, self *Cache) {
+// promote makes clean the freed ranges whose fences have passed. It asks the driver about every cache but one.
+func (h *Heap) promote(round fence.Round, unasked *Cache) {
 	h.owners = slices.DeleteFunc(h.owners, func(c *Cache) bool {
-		if c != self {
+		if c != unasked {
 			round.Passed(c.lastFreed())
 		}
-		for r := range c.freed.All() {
+		for r := range c.freed.atLeast(0) {
 			if c.fenceOf(r).Passed() {
-				h.shelve(r, nil)
+				r.Take()
+				c.group.shelve(r, nil)
 			}
 		}
-		c.owning = c.freed.Bytes() > 0
+		c.owning = c.freed.bytes() > 0
 		return !c.owning
 	})
 }
@@ -51,33 +41,22 @@ func (h *Heap) promote(round fence.Round, self *Cache) {
 // never grows leave nothing behind.
 func (h *Heap) pruneClosed() {
 	h.mu.Lock()
-	due := len(h.owners)+len(h.hoarders) > 4*len(h.caches.All())+16
+	due := max(len(h.owners), h.unsettled.Len()) > 4*len(h.caches.All())+16
+	if due {
+		h.promote(fence.NewRound(), nil)
+	}
 	h.mu.Unlock()
 	if due {
-		h.sweepHoarders()
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.promote(fence.NewRound(), nil)
+		h.settle()
 	}
 }
 
-func (h *Heap) unmapVacated(round fence.Round) (first error) {
-	h.vacated = slices.DeleteFunc(h.vacated, func(v vacated) bool {
-		if !round.Passed(v.fence) {
-			return false
-		}
-		err := h.unmap(v.span)
-		first = cmp.Or(first, err)
-		return err == nil
-	})
-	return first
-}
-
-// Gather brings every free byte that it can back from limbo and from the caches, without waiting.
-func (h *Heap) Gather() {
+// Gather brings back from limbo and from the caches, without waiting, every free byte that could serve a
+// request of the given size.
+func (h *Heap) Gather(size uint64) {
 	h.releaseLimbo(fence.NewRound())
 	for _, c := range h.allCaches() {
-		c.shed(worthShedding)
+		c.shed(min(size, minShed))
 	}
 }
 
@@ -86,25 +65,25 @@ func (h *Heap) Gather() {
 func (c *Cache) Adopt() bool {
 	// A framework's program may use a new block on any stream, so one stream's wait is not enough.
 	// And a capture may have begun under an open transaction.
-	if c.line == nil || c.line.OfContext() || c.inGraph || c.line.OutsideCapture() != nil {
+	if c.line == nil || c.line.OfContext() || c.slabs == ForAll || c.line.OutsideCapture() != nil {
 		return false
 	}
 	h := c.heap
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	others := slices.DeleteFunc(slices.Clone(h.owners), func(other *Cache) bool {
-		return other == c || other.freed.Bytes() == 0
+		return other == c || other.group != c.group || other.freed.bytes() == 0
 	})
-	slices.SortFunc(others, func(a, b *Cache) int { return cmp.Compare(b.freed.Bytes(), a.freed.Bytes()) })
+	slices.SortFunc(others, func(a, b *Cache) int { return cmp.Compare(b.freed.bytes(), a.freed.bytes()) })
 	for _, other := range others {
 		if c.line.Await(other.lastFreed()) != nil {
 			continue
 		}
-		adopted, _ := c.line.Position() // good even so
-		for r := range other.freed.All() {
+		adopted, _ := c.line.Position() // a fence that could not be recorded covers later work too
+		for r := range other.freed.atLeast(0) {
 			r.Take()
 			r.Stamp = adopted.Seq
-			h.shelve(r, c)
+			c.group.shelve(r, c)
 		}
 		return true
 	}
@@ -113,15 +92,27 @@ func (c *Cache) Adopt() bool {
 
 // Pending returns the fences that keep freed memory from being clean, except where a graph holds
 // that memory. Gather first, or the caches' are missing.
-func (h *Heap) Pending() fence.Set {
-	pending := h.limbo.fences(false)
+func (h *Heap) Pending() fence.Set { return h.pendingOf(nil) }
+
+// Pending is the group's part of Heap.Pending.
+func (g *Group) Pending() fence.Set { return g.heap.pendingOf(g) }
+
+func (h *Heap) pendingOf(only *Group) fence.Set {
+	counts := func(g *Group) bool { return only == nil || g == only }
+	pending := h.limbo.fences(func(w *waiting) bool { return !w.after.Captured() && counts(w.block.cache.group) })
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, c := range h.owners {
-		pending = pending.With(c.lastFreed())
+		if counts(c.group) {
+			pending = pending.With(c.lastFreed())
+		}
 	}
-	for _, v := range h.vacated {
-		pending = pending.With(v.fence)
+	for _, g := range h.groups {
+		for _, v := range g.vacated {
+			if counts(g) {
+				pending = pending.With(v.fence)
+			}
+		}
 	}
 	return pending
 }
@@ -129,7 +120,7 @@ func (h *Heap) Pending() fence.Set {
 // Held returns the fences that Pending leaves out: of the freed memory that graphs hold, and of
 // what is left in the caches.
 func (h *Heap) Held() fence.Set {
-	held := h.limbo.fences(true)
+	held := h.limbo.fences(func(w *waiting) bool { return w.after.Captured() })
 	for _, c := range h.allCaches() {
 		c.mu.Lock()
 		for r := range c.free.All() {
@@ -140,20 +131,26 @@ func (h *Heap) Held() fence.Set {
 	return held
 }
 
-// Trim gives the driver every page that is clean, without waiting for more to be.
-func (h *Heap) Trim() error {
-	h.Gather()
+// Trim gives the driver every page that is clean, without waiting for more to be. To take back a whole
+// allocation, the driver waits for all work on the device.
+func (h *Heap) Trim() error { return h.trim(true) }
+
+// TrimAtOnce is Trim of the pages for which the driver would not wait. It is for a pool that fails or closes,
+// and so tells the budget nothing of the workload.
+func (h *Heap) TrimAtOnce() error { return h.trim(false) }
+
+func (h *Heap) trim(mayWait bool) (first error) {
+	h.Gather(ranges.MaxSize)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	round := fence.NewRound()
+	round, before := fence.NewRound(), h.held.Bytes
 	h.promote(round, nil)
-	for idle := h.idlePage(&h.clean); idle != nil; idle = h.idlePage(&h.clean) {
-		page := h.space.Carve(idle, ranges.AlignUp(idle.Offset, h.pageBytes), h.pageBytes)
-		if err := h.unmap(page); err != nil {
-			h.shelve(page, nil)
-			return err
-		}
+	for _, g := range h.groups {
+		g.smallFreed = 0
+		first = cmp.Or(first, h.backing.trim(g, round, mayWait))
 	}
-	h.peakTaken = h.taken
-	return cmp.Or(h.releaseStubs(), h.unmapVacated(round), h.pages.ReleaseStrays())
+	if mayWait {
+		h.budget.trimmed(h.taken, before-min(before, h.held.Bytes))
+	}
+	return first
 }

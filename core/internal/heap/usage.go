@@ -1,60 +1,103 @@
 package heap
 
-import "github.com/gpupool/gpupool/core/internal/ranges"
+import (
+	"github.com/gpupool/gpupool/core/internal/fence"
+	"github.com/gpupool/gpupool/core/internal/ranges"
+)
 
 // Usage is the heap's figures, in bytes.
 type Usage struct {
 	Reserved, PeakReserved uint64
 	// Pending has been freed, and is not yet known to be safe for every stream. Its peak is the most
-	// seen by Usage, or when the heap had to map pages.
+	// seen by Usage, or when the heap had to grow.
 	Pending, PeakPending uint64
 	// Moves counts pages.
 	Moves uint64
 }
 
-// Usage calls no driver.
+// Usage asks the driver about the streams that have work on freed memory. Its cost depends on nothing else.
 func (h *Heap) Usage() Usage {
-	pending := h.limbo.pendingBytes(nil)
-	for _, c := range h.allCaches() {
-		c.mu.Lock()
-		pending += c.pendingBytes(&c.free)
-		c.mu.Unlock()
-	}
+	h.releaseLimbo(fence.NewRound())
+	pending := h.limbo.totalBytes() + h.settle()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	pending += h.pendingBytes()
 	h.peakPending = max(h.peakPending, pending)
 	return Usage{
-		Reserved: h.pages.Bytes(), PeakReserved: h.pages.PeakBytes,
-		Pending: pending, PeakPending: h.peakPending, Moves: h.pages.Moves,
+		Reserved: h.held.Bytes, PeakReserved: h.held.PeakBytes,
+		Pending: pending, PeakPending: h.peakPending, Moves: h.held.Moves,
 	}
 }
 
-// Lent is the size of the blocks that are out. It falls only once Alloc can find a freed block.
-func (h *Heap) Lent() uint64 {
-	returned := h.limbo.totalBytes()
-	for _, c := range h.allCaches() {
-		c.mu.Lock()
-		returned += c.free.Bytes()
-		c.mu.Unlock()
+// pends reports whether what the cache frees counts as pending. A framework's does not: it is cached for its
+// stream, as by the framework's own allocator, and to ask after it would take a context-wide event.
+func (c *Cache) pends() bool { return c.line != nil && !c.line.OfContext() }
+
+func (c *Cache) notePending() {
+	if c.pends() {
+		c.heap.unsettled.Add(&c.unsettled, c)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.taken - returned
 }
 
-// pendingBytes counts the heap's own freed ranges.
-func (h *Heap) pendingBytes() (bytes uint64) {
+// settle returns the pending bytes of all caches, and forgets the caches that have none.
+func (h *Heap) settle() (pending uint64) {
+	round := fence.NewRound()
+	h.settling.Lock()
+	defer h.settling.Unlock()
+	for c := range h.unsettled.Drain {
+		if bytes, _ := c.settle(round); bytes > 0 {
+			pending += bytes
+			c.notePending()
+		}
+	}
+	return pending
+}
+
+// settle returns the size of the cache's free ranges, and how much of that is pending. They stop being so
+// together, once the stream has passed the latest of them.
+func (c *Cache) settle(round fence.Round) (pending, free uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.heap.mu.Lock()
+	defer c.heap.mu.Unlock()
+	if c.pends() {
+		round.Passed(c.lastStamp())
+	}
+	for bins := range c.eachBins {
+		free += bins.Bytes()
+		switch recent, stamp := bins.Recent(); {
+		case !c.pends():
+		case fence.Fence{Line: c.line, Seq: stamp}.Passed():
+			bins.Settle()
+		default:
+			pending += recent
+		}
+	}
+	return pending, free
+}
+
+// eachBins yields those of the slabs and of the freed ranges. It and lastStamp need both locks.
+func (c *Cache) eachBins(yield func(*ranges.Bins) bool) {
+	if yield(&c.free) {
+		c.freed.each(yield)
+	}
+}
+
+// lastStamp is a fence after which none of the cache's free ranges is pending.
+func (c *Cache) lastStamp() fence.Fence {
+	last := fence.Fence{Line: c.line}
+	for bins := range c.eachBins {
+		if recent, stamp := bins.Recent(); recent > 0 {
+			last.Seq = max(last.Seq, stamp)
+		}
+	}
+	return last
+}
+
+// freedBytes is the size of the freed ranges that count as pending.
+func (h *Heap) freedBytes() (bytes uint64) {
 	for _, c := range h.owners {
-		bytes += c.pendingBytes(&c.freed)
-	}
-	return bytes
-}
-
-func (c *Cache) pendingBytes(bins *ranges.Bins) (bytes uint64) {
-	for r := range bins.All() {
-		if !c.fenceOf(r).Passed() {
-			bytes += r.Size
+		if c.pends() {
+			bytes += c.freed.bytes()
 		}
 	}
 	return bytes
@@ -64,7 +107,7 @@ func (c *Cache) pendingBytes(bins *ranges.Bins) (bytes uint64) {
 func (h *Heap) ResetPeaks() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.pages.PeakBytes, h.peakPending = h.pages.Bytes(), 0
+	h.held.PeakBytes, h.peakPending = h.held.Bytes, 0
 	for _, c := range h.caches.All() {
 		c.peakTaken.Store(c.taken.Load())
 	}
@@ -73,38 +116,41 @@ func (h *Heap) ResetPeaks() {
 // CacheUsage is one stream's part of the heap, in bytes.
 type CacheUsage struct{ Taken, PeakTaken, Pending, Cached uint64 }
 
-// Usage calls no driver.
+// Usage is as Heap.Usage.
 func (c *Cache) Usage() CacheUsage {
-	inLimbo := c.heap.limbo.pendingBytes(c)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.heap.mu.Lock()
-	defer c.heap.mu.Unlock()
-	pending := c.pendingBytes(&c.free) + c.pendingBytes(&c.freed)
+	c.heap.releaseLimbo(fence.NewRound())
+	pending, free := c.settle(fence.NewRound())
 	return CacheUsage{
 		Taken: uint64(c.taken.Load()), PeakTaken: uint64(c.peakTaken.Load()),
-		Pending: inLimbo + pending, Cached: c.free.Bytes() + c.freed.Bytes() - pending,
+		Pending: c.heap.limbo.bytesOf(c) + pending, Cached: free - pending,
 	}
 }
 
-// Largest is a size that the heap can supply, if the device has that many bytes free. It falls
-// short of the very largest by under two pages, and by what is in limbo. Gather first.
-func (h *Heap) Largest(deviceFree uint64) uint64 {
+// Progress changes whenever a block is allocated, can be found again after a free, or stops being pending.
+type Progress struct{ lent, waiting, pending uint64 }
+
+// Progress calls no driver.
+func (h *Heap) Progress() (p Progress) {
+	returned := h.limbo.totalBytes()
+	for w := range h.limbo.all {
+		if !w.after.Passed() || !w.stamp.Passed() {
+			p.waiting += w.block.span.Size
+		}
+	}
+	for _, c := range h.allCaches() {
+		c.mu.Lock()
+		returned += c.free.Bytes()
+		c.mu.Unlock()
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	inPages := ranges.AlignDown(min(h.most()-h.pages.Bytes(), deviceFree), h.pageBytes)
-	var inPlace uint64
-	count := func(bins *ranges.Bins) {
-		for r := range bins.All() {
-			inPlace = max(inPlace, r.Size)
-			if from, to := ranges.AlignUp(r.Offset, h.pageBytes), ranges.AlignDown(r.End(), h.pageBytes); from < to {
-				inPages += to - from
+	p.lent = h.taken - returned
+	for _, c := range h.owners {
+		for r := range c.freed.atLeast(0) {
+			if !c.fenceOf(r).Passed() {
+				p.pending += r.Size
 			}
 		}
 	}
-	count(&h.clean)
-	for _, c := range h.owners {
-		count(&c.freed)
-	}
-	return max(inPages, inPlace)
+	return p
 }

@@ -21,7 +21,10 @@ const (
 // Bins is a set of free ranges, indexed by size in two levels of bitmaps (TLSF).
 // The zero Bins is empty.
 type Bins struct {
-	bytes    uint64
+	bytes uint64
+	// recent is the size of the ranges whose stamps are above settled. None is above newest.
+	recent, settled, newest uint64
+
 	usedRows uint64
 	usedBins [rows]uint32
 	heads    [rows * columns]*Range
@@ -36,6 +39,13 @@ func binOf(size uint64) uint {
 
 // Bytes is the total size of the ranges.
 func (b *Bins) Bytes() uint64 { return b.bytes }
+
+// Recent returns the size of the ranges whose stamps are newer than any at the last Settle, and a
+// stamp that is no older than theirs.
+func (b *Bins) Recent() (bytes, stamp uint64) { return b.recent, b.newest }
+
+// Settle makes Recent leave out every stamp so far.
+func (b *Bins) Settle() { b.recent, b.settled = 0, b.newest }
 
 // Find returns a close fit for size and leaves it in place, or returns nil.
 func (b *Bins) Find(size uint64) *Range {
@@ -109,11 +119,18 @@ func (b *Bins) insert(r *Range) {
 	b.usedBins[bin/columns] |= 1 << (bin % columns)
 	b.usedRows |= 1 << (bin / columns)
 	b.bytes += r.Size
+	if r.Stamp > b.settled {
+		b.recent += r.Size
+		b.newest = max(b.newest, r.Stamp)
+	}
 }
 
 func (b *Bins) remove(r *Range) {
 	r.bins = nil
 	b.bytes -= r.Size
+	if r.Stamp > b.settled {
+		b.recent -= r.Size
+	}
 	if r.nextFree != nil {
 		r.nextFree.prevFree = r.prevFree
 	}
@@ -132,9 +149,11 @@ func (b *Bins) remove(r *Range) {
 
 // Check reports a broken invariant.
 func (b *Bins) Check() error {
-	var bytes uint64
+	var bytes, recent uint64
 	for r := range b.All() {
-		bytes += r.Size
+		if bytes += r.Size; r.Stamp > b.settled {
+			recent += r.Size
+		}
 		switch {
 		case r.bins != b, r.Size == 0, r.Size%Unit != 0, r.Offset%Unit != 0:
 			return fmt.Errorf("free range %#x+%#x is malformed", r.Offset, r.Size)
@@ -145,8 +164,8 @@ func (b *Bins) Check() error {
 			return fmt.Errorf("free range %#x+%#x is not coalesced", r.Offset, r.Size)
 		}
 	}
-	if bytes != b.bytes {
-		return fmt.Errorf("bins count %d bytes and hold %d", b.bytes, bytes)
+	if bytes != b.bytes || recent != b.recent {
+		return fmt.Errorf("bins count %d bytes, %d of them recent, and hold %d and %d", b.bytes, b.recent, bytes, recent)
 	}
 	return nil
 }

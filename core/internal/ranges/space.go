@@ -15,11 +15,14 @@ const Unit = 256
 // Range is a run of offsets. It is free while it sits in some Bins, and taken otherwise.
 type Range struct {
 	Offset, Size uint64
-	// Stamp is the owner's measure of recency. Pieces keep it, and a join keeps the greater.
+	// Stamp is the owner's measure of recency, to be set only while the range is taken. Pieces keep
+	// it, and a join keeps the greater.
 	Stamp uint64
 	// Nested says that the region is a range of another Space, and Parent which. Pieces keep both.
-	Nested bool
 	Parent *Range
+	Nested bool
+	// Class is the owner's to use. Pieces keep it, and a join keeps the lower range's.
+	Class uint8
 
 	prev, next         *Range // by offset; nil at the edges of a region
 	bins               *Bins
@@ -121,7 +124,7 @@ func (s *Space) Carve(r *Range, offset, size uint64) *Range {
 // Split cuts a taken range down to size and returns the rest, also taken.
 func (s *Space) Split(r *Range, size uint64) *Range {
 	rest := s.Add(r.Offset+size, r.Size-size)
-	rest.Stamp, rest.Nested, rest.Parent = r.Stamp, r.Nested, r.Parent
+	rest.Stamp, rest.Nested, rest.Parent, rest.Class = r.Stamp, r.Nested, r.Parent, r.Class
 	rest.prev, rest.next = r, r.next
 	if r.next != nil {
 		r.next.prev = rest
@@ -166,7 +169,7 @@ func (r *Range) Take() {
 
 func (s *Space) recycle(r *Range) {
 	if s.spares < maxSpares {
-		r.Stamp, r.Nested, r.Parent, r.prev, r.next = 0, false, nil, nil, s.spare
+		r.Stamp, r.Nested, r.Parent, r.Class, r.prev, r.next = 0, false, nil, 0, nil, s.spare
 		s.spare = r
 		s.spares++
 	}

@@ -1,5 +1,5 @@
-// Package roster is a set whose order, unlike a map's, depends only on the calls made. The pool
-// walks such sets, and a seeded test must find it doing the same things in the same order.
+// Package roster has collections whose order, unlike a map's, depends only on the calls made. The pool
+// walks them, and a seeded test must find it doing the same things in the same order.
 package roster
 
 import "slices"

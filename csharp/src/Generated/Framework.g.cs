@@ -186,7 +186,8 @@ public unsafe partial class Framework : GpuObject
     }
 
     /// <summary>
-    /// <see cref="Pool.Trim()"/> for the pool's pinned memory alone, apart from staging's.
+    /// <see cref="Pool.Trim()"/> for the pool's pinned memory alone. Streams keep the staging
+    /// memory that they have at hand.
     /// </summary>
     /// <remarks>May block the calling thread.</remarks>
     public void TrimPinned()

@@ -708,6 +708,7 @@ internal unsafe struct gpupool_pool_options
     public long StagingLimit;
     public nint Context;
     public bool CurrentContext;
+    public long PinnedLimit;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -722,6 +723,8 @@ internal unsafe struct gpupool_device_info
     public long FreeBytes;
     public long PageBytes;
     public long Limit;
+    public long PinnedLimit;
+    public bool VirtualMemory;
 }
 
 [StructLayout(LayoutKind.Sequential)]

@@ -40,8 +40,8 @@ public unsafe partial class Pool : GpuObject
     /// <summary>
     /// Returns the pool that the whole process shares on a device, named as for
     /// <see cref="Pool.Pool(string, PoolOptions)"/>. It lasts until
-    /// <see cref="Gpu.CloseDefaultPool(string)"/>: closing its handle does nothing. GPUPOOL_LIMIT,
-    /// such as 8GiB, sets its limit.
+    /// <see cref="Gpu.CloseDefaultPool(string)"/>: closing its handle does nothing. GPUPOOL_LIMIT
+    /// and GPUPOOL_PINNED_LIMIT, such as 8GiB, set its limits.
     /// </summary>
     /// <remarks>The result is borrowed: it need not be disposed.</remarks>
     public static Pool Default(string? device = null)
@@ -223,7 +223,7 @@ public unsafe partial class Pool : GpuObject
 
     /// <summary>
     /// Returns a buffer of count elements, whose contents are undefined. Any stream may guard it.
-    /// Naming the one that will do so first lets it reuse what that stream has just freed.
+    /// Naming the one that will do so first is a little quicker; with none, the first guard tells.
     /// </summary>
     /// <remarks>It blocks only when memory is short.</remarks>
     public GpuBuffer Alloc(
@@ -507,7 +507,8 @@ public unsafe partial class Pool : GpuObject
     }
 
     /// <summary>
-    /// Returns the pool's figures. It neither waits nor asks the driver how far streams are.
+    /// Returns the pool's figures. It asks the driver how far the streams with pending memory are,
+    /// and does not wait. Its cost does not grow with the number of blocks, or of idle streams.
     /// </summary>
     public Stats Stats()
     {
@@ -531,8 +532,8 @@ public unsafe partial class Pool : GpuObject
     }
 
     /// <summary>
-    /// The largest request that would succeed now, to within two pages. Freed memory that the
-    /// request would have to wait for is left out.
+    /// A size of request that would succeed now on any stream, with no wait. It is the largest, but
+    /// for parts of pages and what staging keeps at hand. It takes nothing from any stream.
     /// </summary>
     public long Available()
     {

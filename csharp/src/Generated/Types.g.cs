@@ -201,6 +201,12 @@ public readonly partial record struct PoolOptions
     /// </summary>
     public bool CurrentContext { get; init; }
 
+    /// <summary>
+    /// The most pinned memory, in bytes, that the pool may hold, staging's included. The default is
+    /// no limit.
+    /// </summary>
+    public long PinnedLimit { get; init; }
+
     internal unsafe gpupool_pool_options ToNative() => new()
     {
         StructSize = (nuint)sizeof(gpupool_pool_options),
@@ -208,6 +214,7 @@ public readonly partial record struct PoolOptions
         StagingLimit = StagingLimit,
         Context = Context,
         CurrentContext = CurrentContext,
+        PinnedLimit = PinnedLimit,
     };
 }
 
@@ -218,8 +225,14 @@ public readonly partial record struct PoolOptions
 /// <param name="Ordinal">The device's number under its driver.</param>
 /// <param name="TotalBytes">The size of the device's memory.</param>
 /// <param name="FreeBytes">The memory that no process holds.</param>
-/// <param name="PageBytes">The step in which the pool takes memory.</param>
+/// <param name="PageBytes">The smallest step in which the pool takes memory.</param>
 /// <param name="Limit">The pool's limit in bytes, or zero if it has none.</param>
+/// <param name="PinnedLimit">
+/// The pool's limit on pinned memory in bytes, or zero if it has none.
+/// </param>
+/// <param name="VirtualMemory">
+/// Says whether the device can remap memory. If not, the pool moves no pages.
+/// </param>
 public readonly partial record struct DeviceInfo(
     string Device,
     string Driver,
@@ -228,7 +241,9 @@ public readonly partial record struct DeviceInfo(
     long TotalBytes,
     long FreeBytes,
     long PageBytes,
-    long Limit)
+    long Limit,
+    long PinnedLimit,
+    bool VirtualMemory)
 {
     internal static unsafe DeviceInfo FromNative(gpupool_device_info native) => new(
         Marshalling.ReadString(native.Device),
@@ -238,7 +253,9 @@ public readonly partial record struct DeviceInfo(
         native.TotalBytes,
         native.FreeBytes,
         native.PageBytes,
-        native.Limit);
+        native.Limit,
+        native.PinnedLimit,
+        native.VirtualMemory);
 }
 
 /// <summary>A run of elements.</summary>
@@ -256,7 +273,9 @@ public readonly partial record struct GpuRange(long Offset, long Count);
 /// <param name="PeakPendingBytes">
 /// The most seen pending, by a call for statistics or when pages were mapped.
 /// </param>
-/// <param name="CachedBytes">The rest of the reserved memory: idle, padding, or staging's.</param>
+/// <param name="CachedBytes">
+/// The rest of the reserved memory: idle, padding, staging's, or kept for a framework's stream.
+/// </param>
 /// <param name="PeakCachedBytes">The most seen cached, by a call for statistics or a trim.</param>
 /// <param name="ReservedBytes">The device memory that the pool holds.</param>
 /// <param name="PeakReservedBytes">The most that was ever reserved.</param>

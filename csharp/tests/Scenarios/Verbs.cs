@@ -7,8 +7,8 @@ internal sealed partial class Player
     // A pattern with `var` takes what may be "-".
     private object[] Perform(string verb, object?[] arguments) => (verb, arguments) switch
     {
-        ("open", [var device, long limit, long staging]) =>
-            [new Pool((string?)device ?? Rig.Device, new() { Limit = limit, StagingLimit = staging })],
+        ("open", [var device, long limit, long staging, long pinned]) =>
+            [new Pool((string?)device ?? Rig.Device, new() { Limit = limit, StagingLimit = staging, PinnedLimit = pinned })],
         ("default", []) => [Pool.Default(Rig.Device)],
         ("retire", [var device]) => Do(() => Gpu.CloseDefaultPool((string?)device ?? Pool.Default(Rig.Device).Info().Device)),
         ("close", [GpuObject any]) => Do(() => Close(any)),

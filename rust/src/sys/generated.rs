@@ -274,6 +274,9 @@ pub struct gpupool_pool_options {
     pub context: usize,
     /// Uses the context that is current on the calling thread in place of the primary one.
     pub current_context: bool,
+    /// The most pinned memory, in bytes, that the pool may hold, staging's included. The default is
+    /// no limit.
+    pub pinned_limit: i64,
 }
 
 /// Describes a device, and a pool's settings on it.
@@ -294,10 +297,14 @@ pub struct gpupool_device_info {
     pub total_bytes: i64,
     /// The memory that no process holds.
     pub free_bytes: i64,
-    /// The step in which the pool takes memory.
+    /// The smallest step in which the pool takes memory.
     pub page_bytes: i64,
     /// The pool's limit in bytes, or zero if it has none.
     pub limit: i64,
+    /// The pool's limit on pinned memory in bytes, or zero if it has none.
+    pub pinned_limit: i64,
+    /// Says whether the device can remap memory. If not, the pool moves no pages.
+    pub virtual_memory: bool,
 }
 
 /// A run of elements.
@@ -324,7 +331,7 @@ pub struct gpupool_stats {
     pub pending_bytes: i64,
     /// The most seen pending, by a call for statistics or when pages were mapped.
     pub peak_pending_bytes: i64,
-    /// The rest of the reserved memory: idle, padding, or staging's.
+    /// The rest of the reserved memory: idle, padding, staging's, or kept for a framework's stream.
     pub cached_bytes: i64,
     /// The most seen cached, by a call for statistics or a trim.
     pub peak_cached_bytes: i64,
@@ -441,8 +448,8 @@ pub struct Library {
     ) -> gpupool_status,
 
     /// Returns the pool that the whole process shares on a device, named as for `gpupool_open`. It
-    /// lasts until `gpupool_close_default_pool`: closing its handle does nothing. GPUPOOL_LIMIT,
-    /// such as 8GiB, sets its limit.
+    /// lasts until `gpupool_close_default_pool`: closing its handle does nothing. GPUPOOL_LIMIT and
+    /// GPUPOOL_PINNED_LIMIT, such as 8GiB, set its limits.
     pub gpupool_default_pool: unsafe extern "C" fn(
         device: *const c_char,
         out: *mut gpupool_pool,
@@ -531,7 +538,7 @@ pub struct Library {
     ) -> gpupool_status,
 
     /// Returns a buffer of count elements, whose contents are undefined. Any stream may guard it.
-    /// Naming the one that will do so first lets it reuse what that stream has just freed.
+    /// Naming the one that will do so first is a little quicker; with none, the first guard tells.
     ///
     /// It blocks only when memory is short.
     pub gpupool_pool_alloc: unsafe extern "C" fn(
@@ -638,7 +645,8 @@ pub struct Library {
         out: *mut gpupool_scope,
     ) -> gpupool_status,
 
-    /// Returns the pool's figures. It neither waits nor asks the driver how far streams are.
+    /// Returns the pool's figures. It asks the driver how far the streams with pending memory are,
+    /// and does not wait. Its cost does not grow with the number of blocks, or of idle streams.
     pub gpupool_pool_get_stats: unsafe extern "C" fn(
         pool: gpupool_pool,
         out: *mut gpupool_stats,
@@ -647,8 +655,8 @@ pub struct Library {
     /// Lowers each peak to the present figure.
     pub gpupool_pool_reset_peaks: unsafe extern "C" fn(pool: gpupool_pool) -> gpupool_status,
 
-    /// The largest request that would succeed now, to within two pages. Freed memory that the
-    /// request would have to wait for is left out.
+    /// A size of request that would succeed now on any stream, with no wait. It is the largest, but
+    /// for parts of pages and what staging keeps at hand. It takes nothing from any stream.
     pub gpupool_pool_available: unsafe extern "C" fn(
         pool: gpupool_pool,
         out: *mut i64,
@@ -1014,7 +1022,8 @@ pub struct Library {
         out: *mut gpupool_ptr,
     ) -> gpupool_status,
 
-    /// `gpupool_pool_trim` for the pool's pinned memory alone, apart from staging's.
+    /// `gpupool_pool_trim` for the pool's pinned memory alone. Streams keep the staging memory that
+    /// they have at hand.
     pub gpupool_framework_trim_pinned: unsafe extern "C" fn(
         framework: gpupool_framework,
     ) -> gpupool_status,

@@ -27,8 +27,8 @@ pub fn discard(h: impl Handle) -> Result<()> {
 }
 
 /// Returns the pool that the whole process shares on a device, named as for [`Pool::open`]. It
-/// lasts until [`close_default_pool()`]: closing its handle does nothing. GPUPOOL_LIMIT, such as
-/// 8GiB, sets its limit.
+/// lasts until [`close_default_pool()`]: closing its handle does nothing. GPUPOOL_LIMIT and
+/// GPUPOOL_PINNED_LIMIT, such as 8GiB, set its limits.
 ///
 /// Dropping the result does not end it.
 #[inline]
@@ -264,7 +264,7 @@ impl Pool {
     }
 
     /// Returns a buffer of count elements, whose contents are undefined. Any stream may guard it.
-    /// Naming the one that will do so first lets it reuse what that stream has just freed.
+    /// Naming the one that will do so first is a little quicker; with none, the first guard tells.
     ///
     /// It blocks only when memory is short.
     #[inline]
@@ -503,7 +503,8 @@ impl Pool {
         Ok(Scope::owning(out, self.0.foreign().and(stream.0.foreign())))
     }
 
-    /// Returns the pool's figures. It neither waits nor asks the driver how far streams are.
+    /// Returns the pool's figures. It asks the driver how far the streams with pending memory are,
+    /// and does not wait. Its cost does not grow with the number of blocks, or of idle streams.
     #[inline]
     pub fn stats(&self) -> Result<Stats> {
         let library = sys::library()?;
@@ -522,8 +523,8 @@ impl Pool {
         check(status)
     }
 
-    /// The largest request that would succeed now, to within two pages. Freed memory that the
-    /// request would have to wait for is left out.
+    /// A size of request that would succeed now on any stream, with no wait. It is the largest, but
+    /// for parts of pages and what staging keeps at hand. It takes nothing from any stream.
     #[inline]
     pub fn available(&self) -> Result<usize> {
         let library = sys::library()?;
@@ -1266,7 +1267,8 @@ impl Framework {
         Ok(out)
     }
 
-    /// [`Pool::trim`] for the pool's pinned memory alone, apart from staging's.
+    /// [`Pool::trim`] for the pool's pinned memory alone. Streams keep the staging memory that they
+    /// have at hand.
     ///
     /// It may block the thread.
     #[inline]

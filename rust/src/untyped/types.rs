@@ -314,6 +314,7 @@ pub struct PoolOptions {
     staging_limit: usize,
     context: usize,
     current_context: bool,
+    pinned_limit: usize,
 }
 
 impl PoolOptions {
@@ -354,6 +355,13 @@ impl PoolOptions {
         self
     }
 
+    /// The most pinned memory, in bytes, that the pool may hold, staging's included. The default is
+    /// no limit.
+    pub fn pinned_limit(mut self, pinned_limit: usize) -> Self {
+        self.pinned_limit = pinned_limit;
+        self
+    }
+
     pub(super) fn to_sys(&self) -> Result<sys::gpupool_pool_options> {
         Ok(sys::gpupool_pool_options {
             struct_size: size_of::<sys::gpupool_pool_options>(),
@@ -361,6 +369,7 @@ impl PoolOptions {
             staging_limit: convert::signed(self.staging_limit, "staging_limit")?,
             context: self.context,
             current_context: self.current_context,
+            pinned_limit: convert::signed(self.pinned_limit, "pinned_limit")?,
         })
     }
 }
@@ -381,10 +390,14 @@ pub struct DeviceInfo {
     pub total_bytes: usize,
     /// The memory that no process holds.
     pub free_bytes: usize,
-    /// The step in which the pool takes memory.
+    /// The smallest step in which the pool takes memory.
     pub page_bytes: usize,
     /// The pool's limit in bytes, or zero if it has none.
     pub limit: usize,
+    /// The pool's limit on pinned memory in bytes, or zero if it has none.
+    pub pinned_limit: usize,
+    /// Says whether the device can remap memory. If not, the pool moves no pages.
+    pub virtual_memory: bool,
 }
 
 impl DeviceInfo {
@@ -398,6 +411,8 @@ impl DeviceInfo {
             free_bytes: convert::size(raw.free_bytes),
             page_bytes: convert::size(raw.page_bytes),
             limit: convert::size(raw.limit),
+            pinned_limit: convert::size(raw.pinned_limit),
+            virtual_memory: raw.virtual_memory,
         }
     }
 }
@@ -426,7 +441,7 @@ pub struct Stats {
     pub pending_bytes: usize,
     /// The most seen pending, by a call for statistics or when pages were mapped.
     pub peak_pending_bytes: usize,
-    /// The rest of the reserved memory: idle, padding, or staging's.
+    /// The rest of the reserved memory: idle, padding, staging's, or kept for a framework's stream.
     pub cached_bytes: usize,
     /// The most seen cached, by a call for statistics or a trim.
     pub peak_cached_bytes: usize,

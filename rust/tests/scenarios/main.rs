@@ -13,7 +13,7 @@ use player::Player;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-const START: [&str; 3] = ["open - 0 0 -> p", "stream p -> a", "stream p -> b"];
+const START: [&str; 3] = ["open - 0 0 0 -> p", "stream p -> a", "stream p -> b"];
 
 struct Scenario {
     name: String,

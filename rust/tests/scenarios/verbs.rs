@@ -64,7 +64,7 @@ fn unknown() -> Results {
 impl Player {
     pub fn perform(&mut self, line: &str) -> Results {
         Ok(match *line.split(' ').collect::<Vec<_>>() {
-            ["open", device, limit, staging_limit] => {
+            ["open", device, limit, staging_limit, pinned_limit] => {
                 let device = if device == "-" {
                     &common::device()
                 } else {
@@ -72,7 +72,8 @@ impl Player {
                 };
                 let options = PoolOptions::new()
                     .limit(self.number(limit)?)
-                    .staging_limit(self.number(staging_limit)?);
+                    .staging_limit(self.number(staging_limit)?)
+                    .pinned_limit(self.number(pinned_limit)?);
                 results![Pool::open_with(device, &options)?]
             }
             ["default"] => results![default_pool(&common::device())?],

@@ -1,0 +1,237 @@
+package heap
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gpupool/gpupool/core/driver"
+	"github.com/gpupool/gpupool/core/internal/fence"
+	"github.com/gpupool/gpupool/core/internal/pages"
+	"github.com/gpupool/gpupool/core/internal/ranges"
+)
+
+// Regions is a source of memory that cannot be remapped.
+type Regions struct {
+	// Alloc returns an address that is a multiple of Align.
+	Alloc func(bytes uint64) (addr uint64, err error)
+	// Free waits for all work on the device, and keeps other threads from queueing more meanwhile.
+	Free func(addr uint64) error
+	// Idle reports whether the device has no work left, or has none within so long.
+	Idle func(patience time.Duration) bool
+
+	Align, Granule, Capacity uint64
+}
+
+// whole backs a heap with regions. While the device is idle, it trades those that are too small or far
+// too large for one that fits, as far as the budget goes. On a busy device it can only add regions, and
+// once they are many it rounds up, so that few more follow.
+type whole struct {
+	Regions
+	heap *Heap
+	// growing keeps threads that run short together from each adding a region. It comes before the heap's lock.
+	growing  sync.Mutex
+	released [8]uint64 // the sizes of the regions last given back
+}
+
+// A region for several blocks is a share of what its group holds, since each costs up to a millisecond.
+const minRegion, maxRegion, regionShare = 1 << 20, 16 << 20, 4
+
+// NewWhole returns a heap on regions. It holds nothing, and never more than limit.
+func NewWhole(regions Regions, limit uint64) *Heap {
+	h := &Heap{
+		granule: regions.Granule, capacity: regions.Capacity, limit: limit, ceiling: NoLimit,
+		largestPage:  [...]uint64{tiny: maxRegion, small: maxRegion, large: NoLimit, giant: NoLimit},
+		ordinaryPage: maxRegion,
+	}
+	h.backing = &whole{Regions: regions, heap: h}
+	return h
+}
+
+func (b *whole) newTable(total *pages.Total) *pages.Table { return pages.New(nil, b.Granule, total) }
+
+// mayGrant cannot find out without a Free.
+func (*whole) mayGrant(uint64) bool { return true }
+
+func (b *whole) unlocked(do func()) {
+	b.heap.mu.Unlock()
+	defer b.heap.mu.Lock()
+	do()
+}
+
+// idle is Regions.Idle for a caller that has the heap's lock.
+func (b *whole) idle(patience time.Duration) (idle bool) {
+	b.unlocked(func() { idle = b.Idle(patience) })
+	return idle
+}
+
+// spare is how much more than its peak the heap should hold at most.
+func (b *whole) spare(size uint64) uint64 {
+	const least, share = 40 << 20, 14
+	return least + b.heap.budget.peakWith(b.heap.taken+size)/share
+}
+
+// wastes is so if too much would lie unused in regions that cannot be given back. Only blocks that are
+// alone in their regions keep that bounded, so those too large for a usual region share none.
+func (b *whole) wastes(g *Group, r *ranges.Range, size uint64) bool {
+	const closeShare = 32
+	switch unused := r.Size - size; {
+	case b.heap.budget.overdrawn(), g.pages.At(r.Offset).Bytes <= maxRegion:
+		return false
+	case !r.Whole():
+		return true
+	case unused <= size/closeShare:
+		return false
+	default:
+		for other := range g.clean.atLeast(maxTiny) {
+			if !other.Whole() {
+				unused += other.Size
+			}
+		}
+		return unused > b.spare(size)
+	}
+}
+
+func (b *whole) grow(q request, _ fence.Round) (*ranges.Range, error) {
+	h, g := b.heap, q.cache.group
+	b.unlocked(b.growing.Lock)
+	defer b.growing.Unlock()
+	if g.taken+q.size > g.limit || h.taken+q.size > h.most() {
+		return nil, ErrFull
+	}
+	needed := ranges.AlignUp(q.size+q.align-min(q.align, b.Align), b.Granule)
+	if h.budget.overdrawn() {
+		if r := g.fitAcross(q.anywhere()); r != nil {
+			return r, nil
+		}
+	}
+	busy := !q.lenient && !b.makeWay(q, needed)
+	q.lenient = q.lenient || busy
+	if r := g.fitAcross(q); r != nil { // also if another thread has added a region meanwhile
+		return r, nil
+	}
+	for _, bytes := range slices.Compact([]uint64{b.regionBytes(q, needed, busy), needed}) {
+		if bytes > g.room() {
+			continue
+		}
+		r, err := b.add(q, bytes)
+		if err == nil {
+			b.charge(q, bytes)
+			return g.take(&q, r), nil
+		} else if !errors.Is(err, driver.ErrOutOfMemory) {
+			return nil, err
+		}
+	}
+	return nil, ErrFull
+}
+
+// charge counts a new region against the budget, unless the heap is at a new peak. It costs far more if
+// the trade was likely in vain: the region is like one that was just given back, or nothing else is live.
+func (b *whole) charge(q request, bytes uint64) {
+	h := b.heap
+	switch {
+	case h.taken+q.size > h.budget.peakTaken, b.released == [len(b.released)]uint64{}:
+	case slices.Contains(b.released[:], bytes), h.taken < maxRegion && q.class == large:
+		h.budget.wasted()
+	default:
+		h.budget.moved(bytes)
+	}
+}
+
+// regionBytes is the size of a new region, for a block that needs so many bytes.
+func (b *whole) regionBytes(q request, needed uint64, busy bool) uint64 {
+	h, g := b.heap, q.cache.group
+	usual := floorPowerOfTwo(min(max(g.pages.Bytes()/regionShare, minRegion), maxRegion, g.limit/regionShare))
+	if q.size < usual {
+		// Programs repeat their sizes, so a multiple of this one is likely to be filled.
+		return max(ranges.AlignUp(usual-usual%q.size, b.Granule), needed)
+	}
+	if peak := h.budget.peakWith(h.taken + q.size); busy && h.held.Bytes > peak+peak/2 {
+		return floorPowerOfTwo(2*needed - 1)
+	}
+	return needed
+}
+
+// makeWay gives back idle regions until so many bytes more are not too much. It reports false if the device is
+// too busy for that.
+func (b *whole) makeWay(q request, bytes uint64) bool {
+	h, g := b.heap, q.cache.group
+	most := h.budget.peakWith(h.taken+q.size) + b.spare(q.size)
+	enough := func() bool { return bytes <= g.room() && h.held.Bytes+bytes <= most }
+	if enough() {
+		return true
+	}
+	// To wait is worth about as long as a new region takes, if there is no old one to make do with.
+	const nanosecondsPerKiB = 64
+	var patience time.Duration
+	if g.bestWindow(&q).first == nil && slices.ContainsFunc(h.groups, func(g *Group) bool { return g.idleRegion() != nil }) {
+		patience = time.Millisecond + time.Duration(bytes>>10*nanosecondsPerKiB)
+	}
+	if !b.idle(patience) {
+		return false
+	}
+	h.promote(fence.NewRound(), nil)
+	for _, other := range slices.Concat([]*Group{g}, h.groups) {
+		_ = b.releaseUntil(other, enough) // the region stays in use, and Trim reports it
+	}
+	return true
+}
+
+// add returns the free range of a new region.
+func (b *whole) add(q request, bytes uint64) (_ *ranges.Range, err error) {
+	g := q.cache.group
+	var addr uint64
+	g.pages.Charge(bytes)
+	b.unlocked(func() { addr, err = b.Alloc(bytes) })
+	if err != nil {
+		g.pages.Refund(bytes)
+		return nil, err
+	}
+	return b.admit(g, addr, bytes, q.class), nil
+}
+
+func (b *whole) admit(g *Group, addr, bytes uint64, k class) *ranges.Range {
+	g.pages.AddWhole(addr, bytes)
+	r := b.heap.space.Add(addr, bytes)
+	r.Class = k
+	g.file(&g.clean, r)
+	return r
+}
+
+// idleRegion returns a small one that is clean, or nil.
+func (g *Group) idleRegion() *ranges.Range {
+	for r := range g.clean.atLeast(0) {
+		if r.Whole() {
+			return r
+		}
+	}
+	return nil
+}
+
+// releaseUntil gives the driver the group's clean idle regions until there has been enough.
+func (b *whole) releaseUntil(g *Group, enough func() bool) (err error) {
+	for r := g.idleRegion(); r != nil && !enough(); r = g.idleRegion() {
+		addr, bytes, k := r.Offset, r.Size, r.Class
+		b.heap.space.Drop(r)
+		g.pages.RemoveWhole(addr) // now, since the driver may hand the address out again at once
+		b.unlocked(func() { err = b.Free(addr) })
+		if err != nil {
+			b.admit(g, addr, bytes, k)
+			return err
+		}
+		g.pages.Refund(bytes)
+		copy(b.released[1:], b.released[:])
+		b.released[0] = bytes
+	}
+	return nil
+}
+
+func (b *whole) trim(g *Group, _ fence.Round, mayWait bool) error {
+	if !mayWait && (g.idleRegion() == nil || !b.idle(0)) {
+		return nil
+	}
+	return b.releaseUntil(g, func() bool { return false })
+}
+
+func (b *whole) close(g *Group) error { return g.pages.Close(b.Free) }

@@ -1,0 +1,100 @@
+package core_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/gpupool/gpupool/core"
+)
+
+func TestPinnedMemoryFollowsOneGrowingBuffer(t *testing.T) {
+	r := newRig(t)
+	r.needContextEvents()
+	for size := mib; size <= 120*mib; size += 7 * mib {
+		r.NoError(r.allocPinned(size).Close())
+		r.LessOrEqual(r.stats().PeakPinnedBytes, size+size/10+64*mib)
+	}
+	r.NoError(r.pool.Trim())
+	r.Zero(r.stats().PinnedBytes)
+}
+
+// The driver would wait for the stalled stream to take a region back, and hold up all launches meanwhile.
+func TestGrowingPinnedBufferWaitsForNoStream(t *testing.T) {
+	r := newRig(t)
+	r.stall(r.stream())
+	for size := mib; size <= 64*mib; size += 3 * mib {
+		before := r.stats().PinnedBytes
+		r.NoError(r.allocPinned(size).Close())
+		r.GreaterOrEqual(r.stats().PinnedBytes, before)
+	}
+	r.Less(r.stats().PinnedBytes, 4*64*mib)
+}
+
+func TestPinnedLimitCoversBuffersAndStaging(t *testing.T) {
+	const limit = 24 * mib
+	r := openRig(t, testDriver, core.PoolOptions{PinnedLimit: limit})
+	s := r.stream()
+	r.Equal(limit, must(r.pool.Info())(r).PinnedLimit)
+	r.send(8*mib, 1, s)(1)
+	r.NoError(r.allocPinned(10 * mib).Close())
+
+	options := core.BufferOptions{Memory: core.MemoryPinned, Label: "batch"}
+	all := must(r.pool.Alloc(limit, 1, 0, options))(r)
+	r.refused(errOf(r.pool.Alloc(1, 1, 0, pinned)), core.ErrOutOfMemory, "out of pinned memory", "pinned limit 24 MiB", `"batch"`)
+	r.refused(errOf(r.stage(s).Alloc(1, 0)), core.ErrOutOfMemory, "pinned limit 24 MiB")
+	data, b := noise(3*mib, 1), r.alloc(3*mib, s)
+	r.NoError(b.Upload(data, s, 0))
+	r.sameBytes(data, r.download(b))
+
+	handler := must(r.pool.OnPressure(func(int) { r.NoError(all.Close()) }))(r)
+	r.allocPinned(mib)
+	r.NoError(handler.Close())
+	r.Equal(limit, r.stats().PeakPinnedBytes)
+}
+
+func TestPinnedLimitIsChecked(t *testing.T) {
+	r := newRig(t)
+	for _, limit := range []int{-1, 1} {
+		r.refused(errOf(core.Open(testDriver, core.PoolOptions{PinnedLimit: limit})), core.ErrInvalidArgument, "pinned limit must be at least")
+	}
+}
+
+func TestStagingLimitBoundsWhatIsPinned(t *testing.T) {
+	const limit = 32 * mib
+	r := openRig(t, testDriver, core.PoolOptions{StagingLimit: limit})
+	s := r.stream()
+	for size := 5 * mib; size <= limit; size += 3 * mib {
+		r.send(size, 1, s)(1)
+	}
+	data, b := noise(4*limit, 1), r.alloc(4*limit, s)
+	r.NoError(b.Upload(data, s, 0))
+	r.sameBytes(data, r.download(b))
+	r.LessOrEqual(r.stats().PeakPinnedBytes, limit)
+}
+
+func TestThousandsOfSmallOpenTransactionsHoldLittle(t *testing.T) {
+	r := newRig(t)
+	s := r.stream()
+	for range 5000 {
+		r.put(r.stage(s), 64, 1)
+	}
+	r.Less(r.stats().PinnedBytes, 32*mib)
+}
+
+func TestStalledStreamThatFillsStagingHoldsUpNoOtherTransfer(t *testing.T) {
+	const limit = 16 * mib
+	r := openRig(t, testDriver, core.PoolOptions{StagingLimit: limit})
+	stalled, idle := r.stream(), r.stream()
+	large, small, data := r.alloc(limit, stalled), r.filled(5*mib, 1, idle), noise(5*mib, 1)
+	resume := r.stall(stalled)
+	for offset := 0; offset < limit; offset += mib {
+		r.NoError(large.Upload(data[:mib], stalled, offset))
+	}
+	r.holds(small, 1)
+	r.NoError(small.Upload(data, idle, 0))
+	r.sameBytes(data, r.download(small))
+	r.Equal(limit, r.stats().PeakPinnedBytes)
+	resume()
+	r.NoError(errors.Join(large.Synchronize(), small.Close()))
+	r.sameBytes(data[:mib], r.download(large)[limit-mib:])
+}
