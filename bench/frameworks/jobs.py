@@ -1,16 +1,14 @@
 """What a subject's process can be asked to do with the workloads."""
 
-import contextlib
-import ctypes
 import gc
 import random
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 import transformers
 import workloads
+from ballast import device_with_only
 from torch.distributed.tensor import DTensor
 
 import gpupool
@@ -46,19 +44,6 @@ def _checksum(tensor: Any) -> int:
     """Changes with any one bit of the tensor."""
     local = tensor.to_local() if isinstance(tensor, DTensor) else tensor
     return int(local.detach().flatten().view(torch.int16).sum(dtype=torch.int64))
-
-
-@contextlib.contextmanager
-def _device_with_only(nbytes: int) -> Iterator[None]:
-    """Takes the rest of the device, since allocators do not agree on what a fraction limits."""
-    driver, ballast = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
-    excess = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - nbytes
-    if status := driver.cuMemAlloc_v2(ctypes.byref(ballast), ctypes.c_size_t(excess)):
-        raise RuntimeError(f"could not take {excess} bytes: CUDA error {status}")
-    try:
-        yield
-    finally:
-        driver.cuMemFree_v2(ballast)
 
 
 class Jobs:
@@ -117,7 +102,7 @@ class Jobs:
 
     def largest_batch(self, cap_bytes: int, lengths: list[int], too_large: int) -> int:
         fits = 0
-        with _device_with_only(cap_bytes):
+        with device_with_only(cap_bytes):
             while too_large - fits > 1:
                 batch = (fits + too_large) // 2
                 if self._trains(batch, lengths):
