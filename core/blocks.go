@@ -69,7 +69,7 @@ func (b recordedUses) coverUsers(after fence.Set, except *fence.Timeline) fence.
 //
 //gpupool:optional stream
 func (p Pool) AllocRaw(bytes int, stream Stream) (Ptr, error) {
-	if l := stream.glance(p); l != nil && bytes > 0 && bytes <= ranges.MaxSize && l.pool.gate.IsOpen() {
+	if l := stream.glance(p); l != nil && bytes > 0 && bytes <= ranges.MaxSize && l.pool.gates[MemoryDevice].IsOpen() {
 		if b, ok := l.cache.Reuse(ranges.AlignUp(uint64(bytes), ranges.Unit), ranges.Unit); ok {
 			return l.handOut(b, uint64(bytes)), nil
 		}
@@ -112,6 +112,9 @@ func (p Pool) AllocRawBatch(sizes []int, stream Stream, ptrs []Ptr) error {
 		return err
 	}
 	defer l.leave()
+	if err := l.pool.refuseHopeless(sizes); err != nil {
+		return err
+	}
 	for i, bytes := range sizes {
 		if ptrs[i], err = l.allocRaw(bytes, ranges.Unit); err != nil {
 			for _, ptr := range ptrs[:i] {

@@ -44,7 +44,7 @@ func (a Arena) rearranging(stream Stream, do func(*arena, *lane) error) error {
 	if err := l.refuseCapture("moving an arena's buffers"); err != nil {
 		return err
 	}
-	l.pool.gate.Pass(nil) // for the memory that it takes under the lock
+	l.pool.gates[MemoryDevice].Pass(nil) // for the memory that it takes under the lock
 	if _, err = a.lock(); err != nil {
 		return err
 	}

@@ -32,13 +32,14 @@ type framework struct {
 	dropped watch.Inbox // taken from under mu
 
 	// mu comes before the locks of internal/heap and internal/fence.
-	mu        sync.Mutex
-	blocks    addrmap.Table[frameworkBlock]
-	announced int           // captures, by BeginCapture
-	capturing []openCapture // until they are found to have ended
-	parked    []parkedBlock
-	backlog   backlog
-	pinned    pinnedBlocks
+	mu         sync.Mutex
+	blocks     addrmap.Table[frameworkBlock]
+	announced  int           // captures, by BeginCapture
+	capturing  []openCapture // until they are found to have ended
+	parked     []parkedBlock
+	graphsSeen uint64 // the pool's graphsEnded, when parked was last looked at
+	backlog    backlog
+	pinned     pinnedBlocks
 }
 
 // A frameworkList has those of a pool. Reading it takes no lock; changing it takes the pool's.
@@ -70,7 +71,7 @@ func (p *pool) settleFrameworks() {
 	for _, f := range p.frameworks.load() {
 		f.mu.Lock()
 		f.settle(nil, 0)
-		f.unpark((*parkedBlock).graphDestroyed)
+		f.unparkForEndedGraphs()
 		f.mu.Unlock()
 	}
 }

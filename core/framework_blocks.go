@@ -65,7 +65,7 @@ func (f Framework) Alloc(bytes int, stream uintptr, lasting bool) (Ptr, error) {
 
 // reuse frees what was left for later, and allocates if that needs no driver. l may be nil.
 func (f *framework) reuse(l *lane, size uint64) (ptr Ptr) {
-	if size == 0 || !f.pool.gate.IsOpen() || f.pool.device.Fault() != nil {
+	if size == 0 || !f.pool.gates[MemoryDevice].IsOpen() || f.pool.device.Fault() != nil {
 		l = nil
 	}
 	f.mu.Lock()

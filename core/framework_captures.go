@@ -109,6 +109,7 @@ func (f *framework) keepForGraphs(b *frameworkBlock) bool {
 		case c.allocated:
 			b.addUser(c.line)
 		default:
+			f.graphsSeen = 0 // its graph may be gone already
 			f.parked = append(f.parked, parkedBlock{*b, c.lane})
 			return true
 		}
@@ -119,15 +120,25 @@ func (f *framework) keepForGraphs(b *frameworkBlock) bool {
 // unpark gives the heap the blocks that pick accepts, and reports whether there were any. The caller
 // has the lock.
 func (f *framework) unpark(pick func(*parkedBlock) bool) bool {
-	before := len(f.parked)
-	f.parked = slices.DeleteFunc(f.parked, func(b parkedBlock) bool {
-		goes := pick(&b)
-		if goes {
-			f.release(b.frameworkBlock)
+	all := f.parked
+	f.parked = all[:0]
+	for i := range all {
+		if pick(&all[i]) {
+			f.release(all[i].frameworkBlock)
+		} else {
+			f.parked = append(f.parked, all[i])
 		}
-		return goes
-	})
-	return len(f.parked) < before
+	}
+	clear(all[len(f.parked):])
+	return len(f.parked) < len(all)
+}
+
+// unparkForEndedGraphs looks at the parked blocks only if a graph has been destroyed since it last did.
+func (f *framework) unparkForEndedGraphs() {
+	if ended := f.pool.graphsEnded.Load(); ended != f.graphsSeen {
+		f.graphsSeen = ended
+		f.unpark((*parkedBlock).graphDestroyed)
+	}
 }
 
 func (b *parkedBlock) graphDestroyed() bool { return b.capture.line.Cover().Passed() }

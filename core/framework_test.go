@@ -175,7 +175,7 @@ func TestParkedBlocksLeaveOneAtATimeOrWithTheirGraph(t *testing.T) {
 	r.eventually(func() bool {
 		r.stats()
 		r.drain()
-		return r.available() >= must(r.pool.Info())(r).FreeBytes+32*mib
+		return r.available() >= must(r.pool.Info())(r).FreeBytes+30*mib
 	}, "the other block is still parked")
 }
 

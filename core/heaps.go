@@ -36,21 +36,26 @@ func hostMemoryBytes() uint64 {
 	return uint64(machine.Totalram) * uint64(machine.Unit) //nolint:unconvert // The width depends on the platform.
 }
 
-// idleWithin reports whether the context has no work queued, or runs out of it within so long.
+// idleWithin reports whether the context has no work queued, or runs out of it within about so long.
 func (p *pool) idleWithin(patience time.Duration) bool {
-	context := p.timelines.Context()
-	queued := context.Next()
-	for backoff := (fence.Backoff{}); ; {
-		passed, err := queued.Poll()
-		if passed {
-			return fence.NewRound().Passed(context.Next()) // other threads may have queued more meanwhile
-		}
-		pause := backoff.Next()
-		if patience -= pause; err != nil || patience < 0 {
+	queued := p.queuedWork()
+	for backoff := (fence.Backoff{}); !fence.NewRound().AllPassed(queued); {
+		if patience <= 0 {
 			return false
 		}
+		pause := backoff.Next()
+		patience -= pause
 		time.Sleep(pause)
 	}
+	return true
+}
+
+// queuedWork covers the whole context only where that can break no capture: a framework announces its own.
+func (p *pool) queuedWork() fence.Set {
+	if p.info.ContextEvents && (!p.info.ForeignStreams || len(p.frameworks.load()) > 0) {
+		return fence.Set{p.timelines.Context().Next()}
+	}
+	return p.timelines.Known()
 }
 
 // cacheFor is the lane's way to a kind of memory.

@@ -16,7 +16,7 @@ import (
 // allocDevice returns device memory that the lane's stream may use at once.
 func (l *lane) allocDevice(bytes, align uint64) (heap.Block, error) {
 	size := ranges.AlignUp(bytes, ranges.Unit)
-	l.pool.gate.Pass(nil)
+	l.pool.gates[MemoryDevice].Pass(nil)
 	if b, ok := l.cache.Reuse(size, align); ok {
 		return b, nil
 	}
@@ -31,6 +31,7 @@ func (l *lane) allocDevice(bytes, align uint64) (heap.Block, error) {
 // allocPinned returns pinned memory that anyone may use at once.
 func (l *lane) allocPinned(bytes, align uint64) (heap.Block, error) {
 	size, cache := ranges.AlignUp(bytes, ranges.Unit), l.pool.pinnedCache
+	l.pool.gates[MemoryPinned].Pass(nil)
 	b, err := cache.Alloc(size, align)
 	if err == nil {
 		return b, nil
@@ -74,8 +75,23 @@ func (l *lane) climb(r request, err error) (heap.Block, error) {
 	if c.reclaim() || l.pool.unparkAll() && c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
 		return c.block, classify(c.err)
 	}
-	_ = c.heap.TrimAtOnce() // what was gathered for the request, on a device that others need too
+	_ = c.heap.ReleaseAtOnce() // what was gathered for the request, on a device that others need too
 	return heap.Block{}, fail(ErrOutOfMemory, "%s", c.explain())
+}
+
+// refuseHopeless fails for blocks that could each fit, but never all at once.
+func (p *pool) refuseHopeless(sizes []int) error {
+	var total uint64
+	for _, bytes := range sizes {
+		if bytes < 0 || bytes > ranges.MaxSize {
+			return nil // its allocation says why
+		}
+		total = min(total+uint64(bytes), heap.NoLimit)
+	}
+	if total <= p.heap.Capacity() {
+		return nil
+	}
+	return hopeless("out of memory: asked for %s in %d blocks; %s", sized(total), len(sizes), p.describeUse(MemoryDevice))
 }
 
 func (c *ladder) explain() string {
@@ -98,9 +114,7 @@ func (c *ladder) over() bool { return !errors.Is(c.err, heap.ErrFull) }
 // try takes back what is idle anywhere, allocates, and reports whether the climb is over.
 func (c *ladder) try() bool {
 	p := c.lane.pool
-	if c.memory == MemoryDevice {
-		p.gate.Pass(c.turn)
-	}
+	p.gates[c.memory].Pass(c.turn)
 	drainDiscards()
 	p.settleFrameworks()
 	p.staging.evictAll()
@@ -147,15 +161,14 @@ func (c *ladder) reclaim() bool {
 // reclaimOwn takes idle memory, then what other streams have freed, then waits for pending frees.
 //
 // Other threads may take what it waited for. So after one round it shuts them out, for twice as
-// long each time that they get in, and gives up only once a round had the pool to itself. Not so
-// for pinned memory, of which nothing tells whether a request is hopeless.
+// long each time that they get in, and gives up only once a round had the pool to itself.
 func (c *ladder) reclaimOwn() bool {
 	if c.round() {
 		return true
 	}
-	door := &c.lane.pool.gate
+	door := &c.lane.pool.gates[c.memory]
 	defer func() { door.Open(c.turn) }()
-	for patience := firstPatience; c.memory == MemoryDevice && c.fits; {
+	for patience := firstPatience; c.fits; {
 		if !door.Holds(c.turn) {
 			c.turn, patience = door.Shut(patience), 2*patience
 		}
@@ -186,7 +199,7 @@ func (c *ladder) round() bool {
 	if !c.fits || c.heap.Remaps() && !errors.Is(c.err, heap.ErrNoAddresses) {
 		return false
 	}
-	_ = c.heap.Trim() // idle regions, or segments, that are too small may be all that stands in the way
+	_ = c.heap.Release() // idle regions, or segments, that are too small may be all that stands in the way
 	return c.try()
 }
 

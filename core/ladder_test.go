@@ -360,7 +360,12 @@ func TestHostRunsAheadUnderALimitThatHoldsFourBuffers(t *testing.T) {
 	r := newLimitedRig(t, 4*size)
 	producer, consumer := r.stream(), r.stream()
 	results := r.allocPinned(100 * sampleBytes)
-	r.blocksUntil(r.stall(consumer), func() error {
+	release := r.stall(consumer)
+	resume := func() {
+		r.eventually(func() bool { return r.stats().ReservedBytes == 4*size }, "the host has not run ahead")
+		release()
+	}
+	r.blocksUntil(resume, func() error {
 		for i := range 100 {
 			b, err := r.pool.Alloc(size, 1, producer, core.BufferOptions{})
 			err = errors.Join(err, b.Fill([]byte{byte(i)}, producer),
@@ -430,4 +435,11 @@ func TestRefusedAddressesAreNamed(t *testing.T) {
 	r.NoError(r.pool.FreeRaw(r.raw(20*mib, s), s))
 	r.raw(60*mib, s)
 	r.refused(errOf(r.pool.AllocRaw(20*mib, s)), core.ErrOutOfMemory, "ulimit -v")
+}
+
+func TestBatchThatCanNeverFitCallsNoHandler(t *testing.T) {
+	r := newLimitedRig(t, 16*mib)
+	must(r.pool.OnPressure(func(int) { r.Fail("a handler was called") }))(r)
+	r.refused(r.pool.AllocRawBatch([]int{10 * mib, 10 * mib}, 0, make([]core.Ptr, 2)), core.ErrOutOfMemory, "20 MiB in 2 blocks")
+	r.refused(errOf(r.pool.Alloc(1<<45, 1, 0, pinned)), core.ErrOutOfMemory, "out of pinned memory")
 }

@@ -175,6 +175,7 @@ func (l *lane) captureLane(id uint64) (*lane, error) {
 	l.hold()
 	c.graphEnded = sync.OnceFunc(func() {
 		c.line.End()
+		p.graphsEnded.Add(1)
 		discardLane(c)
 	})
 	err := p.device.OnGraphEnd(l.stream, c.graphEnded)

@@ -4,12 +4,13 @@ import (
 	"errors"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/gpupool/gpupool/core"
 )
 
 func TestPinnedMemoryFollowsOneGrowingBuffer(t *testing.T) {
 	r := newRig(t)
-	r.needContextEvents()
 	for size := mib; size <= 120*mib; size += 7 * mib {
 		r.NoError(r.allocPinned(size).Close())
 		r.LessOrEqual(r.stats().PeakPinnedBytes, size+size/10+64*mib)
@@ -97,4 +98,69 @@ func TestStalledStreamThatFillsStagingHoldsUpNoOtherTransfer(t *testing.T) {
 	resume()
 	r.NoError(errors.Join(large.Synchronize(), small.Close()))
 	r.sameBytes(data[:mib], r.download(large)[limit-mib:])
+}
+
+func TestThreadsTakeTurnsUnderAPinnedLimit(t *testing.T) {
+	r := openRig(t, testDriver, core.PoolOptions{PinnedLimit: 8 * mib})
+	var threads errgroup.Group
+	for range 2 {
+		s := r.stream()
+		threads.Go(func() error {
+			for range 300 {
+				b, err := r.pool.Alloc(4*mib, 1, 0, pinned)
+				if err = errors.Join(err, b.FillRange([]byte{1}, s, 0, 256*kib), b.Close()); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	r.NoError(threads.Wait())
+}
+
+func TestGivingPinnedMemoryBackBreaksNoUnseenCapture(t *testing.T) {
+	r := newCUDALikeRig(t)
+	r.NoError(r.allocPinned(60 * mib).Close())
+	unseen := must(r.user.CreateStream())(r)
+	r.NoError(r.user.BeginCapture(unseen))
+	r.NoError(r.allocPinned(61 * mib).Close())
+	graph := must(r.user.EndCapture(unseen))(r)
+	r.NoError(errors.Join(graph.Destroy(), r.user.DestroyStream(unseen)))
+	r.Equal(61*mib, r.stats().PinnedBytes)
+}
+
+func TestTransactionFitsAmongScatteredOpenOnes(t *testing.T) {
+	r := openRig(t, testDriver, core.PoolOptions{StagingLimit: 16 * mib})
+	s := r.stream()
+	open := make([]core.Transaction, 60)
+	for i := range open {
+		open[i] = r.stage(s)
+		r.put(open[i], 256*kib, 1)
+	}
+	for i, tx := range open {
+		if i%4 != 0 {
+			r.NoError(tx.End())
+		}
+	}
+	r.send(4*mib, 2, s)(2)
+}
+
+func TestLargeTransactionDoesNotWaitForAnUnrelatedStreamToUnpin(t *testing.T) {
+	const limit = 32 * mib
+	r := openRig(t, testDriver, core.PoolOptions{StagingLimit: limit})
+	s, b := r.stream(), r.alloc(mib, 0)
+	resume := r.stall(s)
+	for range limit / mib {
+		r.NoError(b.Upload(make([]byte, mib), s, 0))
+	}
+	resume()
+	r.NoError(s.Synchronize())
+
+	resume = r.stall(r.stream())
+	r.send(20*mib, 1, s)(1)
+	r.Equal(limit+20*mib, r.stats().PinnedBytes)
+	resume()
+	r.drain()
+	r.send(30*mib, 2, s)(2)
+	r.LessOrEqual(r.stats().PinnedBytes, limit)
 }

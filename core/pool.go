@@ -36,7 +36,7 @@ type pool struct {
 	pinnedCache  *heap.Cache
 	pinnedLimit  int // as the user gave it
 	staging      staging
-	gate         gate.Gate // that every request for device memory passes
+	gates        [MemoryPinned + 1]gate.Gate // that every request passes, but staging's for pinned memory
 
 	limit  atomic.Int64 // as the user gave it
 	shared atomic.Bool  // it is a default pool
@@ -49,8 +49,9 @@ type pool struct {
 	holdingShares    [handle.Shards]gauge.Share
 	pinnedShare      gauge.Share
 
-	frameworks frameworkList
-	recording  atomic.Pointer[record.Writer]
+	frameworks  frameworkList
+	graphsEnded atomic.Uint64
+	recording   atomic.Pointer[record.Writer]
 
 	modules sync.Map // the set of *module that are loaded
 
@@ -161,7 +162,9 @@ func (p Pool) SetLimit(bytes int) error {
 			return fail(ErrOutOfMemory, "cannot lower the limit to %s: %s", sized(limit), l.pool.describeUse(MemoryDevice))
 		}
 	}
-	l.pool.limit.Store(int64(bytes))
+	if was := l.pool.limit.Swap(int64(bytes)); bytes != 0 && (was == 0 || int64(bytes) < was) {
+		_ = l.pool.heap.ReleaseAtOnce() // idle pages that are too large for the new limit; Trim reports a failure
+	}
 	return nil
 }
 

@@ -48,7 +48,8 @@ func (p *pool) describePinned() string {
 	if p.pinnedLimit != 0 {
 		limit = "pinned limit " + sized(p.pinnedLimit)
 	}
-	return fmt.Sprintf("live %s, pinned %s, %s", sized(stats.PinnedLiveBytes), sized(stats.PinnedBytes), limit)
+	return fmt.Sprintf("live %s, staging %s of its limit %s, pinned %s, %s", sized(stats.PinnedLiveBytes),
+		sized(p.staging.group.Taken()), sized(p.staging.limit), sized(stats.PinnedBytes), limit)
 }
 
 // describeUse tells a user who is out of memory what holds it.

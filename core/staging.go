@@ -101,8 +101,8 @@ func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (_ *chunk, er
 
 	var host heap.Block
 	if !lend {
-		host, err = s.acquire(l, size)
-	} else if host, err = s.borrow(l, size); err != nil {
+		host, err = s.forTransaction(l, size)
+	} else if host, err = s.forTransfer(l, size); err != nil {
 		s.returned.Add(1)
 	}
 	if err != nil {
@@ -111,8 +111,8 @@ func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (_ *chunk, er
 	return s.newChunk(host, size), nil
 }
 
-// borrow returns memory for a transfer. At the limit it waits for the chunks of its own stream and no others.
-func (s *staging) borrow(l *lane, size uint64) (heap.Block, error) {
+// forTransfer returns memory for a transfer. At the limit it waits for the chunks of its own stream and no others.
+func (s *staging) forTransfer(l *lane, size uint64) (heap.Block, error) {
 	b, err := s.cache.Alloc(size, ranges.Unit)
 	for backoff := (fence.Backoff{}); errors.Is(err, heap.ErrFull); time.Sleep(backoff.Next()) {
 		s.evictAll()
@@ -128,8 +128,8 @@ func (s *staging) borrow(l *lane, size uint64) (heap.Block, error) {
 	return b, err
 }
 
-// acquire returns memory for a transaction. At the limit it waits for the chunks that are not open.
-func (s *staging) acquire(l *lane, size uint64) (heap.Block, error) {
+// forTransaction returns memory for a transaction. At the limit it waits for the chunks that are not open.
+func (s *staging) forTransaction(l *lane, size uint64) (heap.Block, error) {
 	if size > s.limit {
 		return heap.Block{}, hopeless("%s is more than the staging limit, %s", sized(size), sized(s.limit))
 	}
@@ -144,11 +144,13 @@ func (s *staging) acquire(l *lane, size uint64) (heap.Block, error) {
 		if b, err = s.cache.Alloc(size, ranges.Unit); !errors.Is(err, heap.ErrFull) || waiting || s.lent.Load() != returned {
 			continue
 		}
-		if s.group.Taken()+size <= s.limit {
+		if s.group.Taken()+size > s.limit {
+			return b, fail(ErrOutOfMemory, "open transactions leave no room for %s under the staging limit, %s",
+				sized(size), sized(s.limit))
+		}
+		if b, err = s.cache.AllocPastLimit(size, ranges.Unit); err != nil {
 			return l.climb(request{size, size, ranges.Unit, MemoryPinned, s.cache}, err)
 		}
-		return b, fail(ErrOutOfMemory, "open transactions leave no room for %s under the staging limit, %s",
-			sized(size), sized(s.limit))
 	}
 	return b, classify(err)
 }

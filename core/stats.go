@@ -52,7 +52,8 @@ func (p Pool) Stats() (Stats, error) {
 func (p *pool) stats() Stats {
 	live, peakLive := p.live.Read()
 	pinnedLive, _ := p.pinnedLive.Read()
-	usage, pinned := p.heap.Usage(), p.pinned.Usage()
+	usage := p.heap.Usage()
+	pinned, peakPinned := p.pinned.ReservedAndPeak()
 	idle := max(int(usage.Reserved)-int(live), 0)
 	pending := min(int(usage.Pending), idle)
 	waits := p.totalWaits()
@@ -61,7 +62,7 @@ func (p *pool) stats() Stats {
 		PendingBytes: pending, PeakPendingBytes: int(min(usage.PeakPending, usage.PeakReserved)),
 		CachedBytes: idle - pending, PeakCachedBytes: p.notePeakCached(idle - pending),
 		ReservedBytes: int(usage.Reserved), PeakReservedBytes: int(usage.PeakReserved),
-		PinnedBytes: int(pinned.Reserved), PeakPinnedBytes: int(pinned.PeakReserved), PinnedLiveBytes: int(pinnedLive),
+		PinnedBytes: int(pinned), PeakPinnedBytes: int(peakPinned), PinnedLiveBytes: int(pinnedLive),
 		PageMoves: int(usage.Moves), WaitsMade: waits.made, WaitsSaved: waits.saved,
 	}
 }

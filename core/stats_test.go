@@ -26,7 +26,7 @@ func TestThousandStreamsWithASmallBufferEachHoldLittle(t *testing.T) {
 	for range 1000 {
 		r.alloc(kib, r.stream())
 	}
-	r.LessOrEqual(r.stats().ReservedBytes, 288*mib)
+	r.LessOrEqual(r.stats().ReservedBytes, 40*mib)
 }
 
 func TestStatsFollowTheMemory(t *testing.T) {
@@ -69,6 +69,7 @@ func TestPeakOfLiveBytesIsExactAcrossStreams(t *testing.T) {
 func TestTrimWaitsForFreedMemoryAndNoOther(t *testing.T) {
 	const size = 16 * mib
 	r := newRig(t)
+	r.needVirtualMemory()
 	slow, quick := r.stream(), r.stream()
 	live := r.filled(size, 1, slow)
 	resume := r.stall(slow)

@@ -31,7 +31,7 @@ func (p Pool) Close() error {
 func (p *pool) finish() error {
 	if !p.users.CompareAndSwap(1, 0) {
 		defer p.leave()
-		return classifyRelease(p.heap.TrimAtOnce())
+		return classifyRelease(p.heap.ReleaseAtOnce())
 	}
 	pending := p.pendingAtClose()
 	if pending.Captured() { // by a graph on another pool's stream

@@ -20,10 +20,11 @@ func (l *lane) allocLikely(bytes uint64, label string) (holding, error) {
 	p := l.pool
 	if likely := p.likelyUser.Load(); likely != nil && likely.hold() {
 		defer likely.leave()
-		p.gate.Pass(nil)
+		p.gates[MemoryDevice].Pass(nil)
 		p.settleFrameworks()
 		if h, err := likely.allocSpare(ranges.AlignUp(bytes, ranges.Unit), MemoryDevice); err == nil {
 			h.bytes = bytes
+			h.Inherited().RecordIfLasting() // a capture may have begun by the first guard
 			likely.countLive(h, label)
 			return h, nil
 		}

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -71,4 +72,49 @@ func TestBufferWithNoStreamFollowsTheLastOwnerIfThereIsNoRoomToTrade(t *testing.
 	resume()
 	saw(1)
 	r.holds(second, 2)
+}
+
+func TestBufferWithNoStreamChangesStreamsInPlaceOnceItsMemoryIsIdle(t *testing.T) {
+	const size = 100 * mib
+	r := newRig(t)
+	for _, s := range []core.Stream{r.stream(), r.stream()} {
+		b := r.alloc(size, 0)
+		r.touch(b.Write(s))
+		r.NoError(b.Close())
+		r.drain()
+	}
+	r.Equal(size, r.stats().PeakReservedBytes)
+}
+
+func TestBufferWithNoStreamCanBeFirstUsedInACaptureAtTheLimit(t *testing.T) {
+	const size = 16 * mib
+	r := openRig(t, cudaLike(), core.PoolOptions{Limit: size})
+	s := r.stream()
+	first := r.alloc(size, 0)
+	r.touch(first.Write(s))
+	r.NoError(errors.Join(first.Close(), r.pool.FreeRaw(r.raw(size, s), s)))
+	second := r.alloc(size, 0)
+	r.capture(s, func() { r.touch(second.Write(s)) }).destroy()
+}
+
+func TestEachPartOfATradedBufferFollowsTheLastOwnerOfItsNewMemory(t *testing.T) {
+	const size = 24 * mib
+	r := newRig(t)
+	likely, user, other := r.stream(), r.stream(), r.stream()
+	first := r.alloc(size, 0)
+	r.touch(first.Write(likely))
+	old := r.filled(size, 1, user)
+	r.stall(likely)
+	resume := r.stall(user)
+	r.touch(first.Write(likely))
+	saw := r.read(old, user)
+	r.NoError(errors.Join(first.Close(), old.Close()))
+
+	parts := make([]core.Buffer, 2)
+	r.NoError(r.alloc(size, 0).Partition([]core.Range{{Count: size / 2}, {Offset: size / 2, Count: size / 2}}, parts))
+	r.touch(parts[1].Write(user))
+	r.fill(parts[0], 2, other)
+	r.isHeld(other)
+	resume()
+	saw(1)
 }

@@ -25,7 +25,7 @@ type paper struct {
 	surveyor *surveyor // nil unless the changes are wanted
 }
 
-// Its addresses lie above those of real memory.
+// newPaper starts its addresses above those of real memory.
 func newPaper() *paper {
 	return &paper{nextAddr: 1 << 48, pages: map[driver.Page]uint64{}, wholes: map[uint64]driver.Page{}}
 }

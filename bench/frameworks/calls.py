@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from subjects import DEFAULT, OURS, JobError, report, start, together
+from subjects import DEFAULT, OURS, JobError, on_the_common_core, report, start, together
 
 ROWS = [
     ("PyTorch", "A6 torch.empty_like, default stream", False),
@@ -15,10 +15,11 @@ ROWS = [
     ("CuPy", "A6 cupy.empty, on a stream", True),
 ]
 # Two processes of the same program differ by some percent, so each allocator gets several.
-PROCESSES, TURNS, CALLS = 3, 7, 20_000
+PROCESSES, TURNS, CALLS = 3, 25, 5_000
 COUNT = 1024
 
 
+@on_the_common_core()
 def nanoseconds_per_call(allocate: Callable[[], object]) -> float:
     for _ in range(CALLS // 10):
         allocate()

@@ -9,6 +9,7 @@ import torch
 import transformers
 import workloads
 from ballast import device_with_only
+from subjects import on_the_common_core
 from torch.distributed.tensor import DTensor
 
 import gpupool
@@ -78,6 +79,7 @@ class Jobs:
         stats = torch.cuda.memory_stats()
         return stats["requested_bytes.all.peak"], stats["reserved_bytes.all.peak"]
 
+    @on_the_common_core()
     def step_ms(self) -> float:
         """Times another pass of the workload that `peaks` built."""
         start = time.perf_counter()

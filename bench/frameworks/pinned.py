@@ -15,8 +15,8 @@ ROWS = [
     ("M6 pinned over live, a loader of varying batches", "ratio", "loader", 1),
     ("M6 pinned over live, one growing tensor", "ratio", "growing", 1),
     ("P3 pin 4 GiB", "ms", "pin_large", 1),
-    ("P3 pin_memory of 4 KiB", "ns", "pin_small", 5),
-    ("P3 pin_memory of 4 KiB, and its upload", "ns", "pin_and_upload_small", 2),
+    ("P3 pin_memory of 4 KiB", "ns", "pin_small", 15),
+    ("P3 pin_memory of 4 KiB, and its upload", "ns", "pin_and_upload_small", 6),
 ]
 # Two processes of the same program differ by some percent, so each allocator gets several.
 PROCESSES = 2

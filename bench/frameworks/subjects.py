@@ -1,5 +1,6 @@
 """A process for each allocator, since PyTorch chooses one as it is imported."""
 
+import contextlib
 import faulthandler
 import importlib
 import json
@@ -8,7 +9,7 @@ import os
 import statistics
 import sys
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -24,6 +25,17 @@ SETTINGS = {
 
 class JobError(Exception):
     pass
+
+
+@contextlib.contextmanager
+def on_the_common_core() -> Iterator[None]:
+    """Times every subject on one core, since those of a virtual machine differ in speed."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def _serve(name: str, module: str, orders: Connection) -> None:

@@ -190,6 +190,21 @@ func (r *Registry) Pending() (pending Set) {
 	return pending.With(r.owed)
 }
 
+// Known returns fences after the work that the registry can learn of with no context-wide event: all that
+// is queued on lasting streams, and what has been recorded on the others.
+func (r *Registry) Known() (known Set) {
+	for _, t := range r.all() {
+		last := t.LastRecorded()
+		if t.Lasting() {
+			last = t.Next()
+		}
+		if t.capture == 0 && !last.Passed() {
+			known = append(known, last)
+		}
+	}
+	return known
+}
+
 // Close passes every fence and destroys every event. The caller has waited for Pending.
 func (r *Registry) Close() {
 	r.closed.Store(true)

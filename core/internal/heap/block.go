@@ -72,10 +72,7 @@ func (h *Heap) freeAt(b Block, stamp uint64) {
 		return
 	}
 	h.mu.Lock()
-	if classOf(b.span.Size) == small {
-		b.cache.group.smallFreed += b.span.Size
-	}
-	b.cache.group.giveBack(b.span, b.cache, stamp)
+	b.cache.group.giveBack(b.span, classOf(b.span.Size), b.cache, stamp)
 	h.mu.Unlock()
 }
 
@@ -97,7 +94,7 @@ func (c *Cache) TakeOver(b Block) (_ Block, ok bool) {
 	if b.cache == c {
 		return b, true
 	}
-	if b.span.Nested || !b.Inherited().Passed() {
+	if b.span.Nested || !fence.NewRound().Passed(b.Inherited()) {
 		return b, false
 	}
 	b.cache.taken.Add(-int64(b.span.Size))

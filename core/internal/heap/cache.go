@@ -1,6 +1,7 @@
 package heap
 
 import (
+	"iter"
 	"sync"
 	"sync/atomic"
 
@@ -13,12 +14,13 @@ const (
 	// Slabs strand some memory, so only tiny blocks come from them. A stream that has met other
 	// threads at the heap's lock this often takes blocks up to maxCrowded from them too.
 	maxCrowded, crowdedAfter = 4 << 20, 64
-	// A new slab is a share of those that the stream has, so a stream with little holds little.
-	minSlab, maxSlab, slabShare = 256 << 10, 32 << 20, 8
+	// A stream's slabs double up to usualSlab, and are then a share of those that it has. So a
+	// stream with little holds little.
+	usualSlab, maxSlab, slabShare = 256 << 10, 32 << 20, 8
 	// A cache keeps empty slabs while its free bytes are under minKept plus a share of its slabs.
 	minKept, keptShare = 8 << 20, 4
 	// A free range under minShed stays in its slab until memory is short: to shed one costs a walk over the slab.
-	minShed = 32 << 10
+	minShed = 16 << 10
 )
 
 // Slabs says which of a cache's blocks come from slabs.
@@ -40,8 +42,8 @@ type Cache struct {
 	line  *fence.Timeline // nil for allocations that name no stream, which take only clean memory
 	slabs Slabs
 
-	hoarding, unsettled roster.Place[Cache]
-	inLimbo             uint64 // guarded by limbo's lock
+	hoarding, pending roster.Place[Cache]
+	inLimbo           uint64 // guarded by limbo's lock
 
 	mu        sync.Mutex
 	space     ranges.Space // a region per slab, whose Parent is the heap's range
@@ -54,6 +56,7 @@ type Cache struct {
 
 	// The heap's lock guards these.
 	freed  shelves
+	oldest uint64 // no stamp among them is older
 	quota  uint64 // see quota.go
 	owning bool   // it is among the heap's owners
 }
@@ -80,6 +83,15 @@ func (c *Cache) Alloc(size, align uint64) (Block, error) {
 	return c.allocSlow(size, align)
 }
 
+// AllocPastLimit is Alloc for a group whose blocks are within its limit, but whose regions are in the way: they
+// are partly in use, or the device is too busy to take them back. It lets the regions reach twice the limit.
+func (c *Cache) AllocPastLimit(size, align uint64) (Block, error) {
+	q := c.lockedRequest(size, align)
+	q.pastLimit = true
+	r, err := c.heap.obtain(q, size, fence.NewRound())
+	return c.block(r), err
+}
+
 // Reuse is the fast path of Alloc: one lock, and no driver. It is safe even beside Close.
 func (c *Cache) Reuse(size, align uint64) (Block, bool) {
 	var r *ranges.Range
@@ -88,11 +100,11 @@ func (c *Cache) Reuse(size, align uint64) (Block, bool) {
 		r = c.space.Alloc(&c.free, size, align)
 		c.mu.Unlock()
 	} else {
-		q := c.request(size, align)
 		if !c.heap.mu.TryLock() {
 			c.meet()
 			c.heap.mu.Lock()
 		}
+		q := c.request(size, align)
 		r = c.group.fit(&q)
 		c.heap.mu.Unlock()
 	}
@@ -106,13 +118,13 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 			return b, nil
 		}
 	}
-	q := c.request(size, align)
+	q := c.lockedRequest(size, align)
 	if !c.fromSlab(size, align) {
 		r, err := h.obtain(q, size, round)
 		return c.block(r), err
 	}
 	c.mu.Lock()
-	usual := ranges.AlignDown(min(max(c.slabBytes/slabShare, minSlab), maxSlab), align)
+	usual := ranges.AlignDown(min(max(c.slabBytes/slabShare, min(c.slabBytes, usualSlab), 2*minShed), maxSlab), align)
 	c.mu.Unlock()
 	// Programs repeat their sizes, so a multiple of this one is likely to be filled.
 	slab, err := h.obtain(q, max(size, usual-usual%ranges.AlignUp(size, align)), round)
@@ -129,6 +141,12 @@ func (c *Cache) allocSlow(size, align uint64) (Block, error) {
 		c.notePending()
 	}
 	return c.block(r), nil
+}
+
+func (c *Cache) lockedRequest(size, align uint64) request {
+	c.heap.mu.Lock()
+	defer c.heap.mu.Unlock()
+	return c.request(size, align)
 }
 
 func (c *Cache) fromSlab(size, align uint64) bool {
@@ -173,7 +191,7 @@ func (c *Cache) freeInSlab(r *ranges.Range, stamp uint64) {
 	case c.keptForGraph():
 	case r.Whole() && (c.closed || r.Size < minShed || c.free.Bytes() > minKept+c.slabBytes/keptShare):
 		c.surrender(r)
-	case r.Size >= minShed:
+	case r.Whole() || c.mostlyFree():
 		c.heap.hoarders.Add(&c.hoarding, c)
 	}
 	c.mu.Unlock()
@@ -181,15 +199,23 @@ func (c *Cache) freeInSlab(r *ranges.Range, stamp uint64) {
 
 func (c *Cache) keptForGraph() bool { return c.slabs == ForAll && !c.closed }
 
-// shed gives the heap every free range of at least so many bytes.
-func (c *Cache) shed(least uint64) {
+// mostlyFree is so after a burst that has left survivors, and seldom in steady use, where a stream soon refills
+// the holes in its slabs.
+func (c *Cache) mostlyFree() bool { return c.free.Bytes() > maxTiny+c.slabBytes/2 }
+
+// shed gives the heap the free ranges of at least so many bytes. Unless it is to give all, it keeps the
+// holes that its stream is likely to refill.
+func (c *Cache) shed(least uint64, all bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.keptForGraph() {
 		return
 	}
+	all = all || c.mostlyFree()
 	for r := range c.free.AtLeast(least) {
-		c.surrender(r)
+		if all || r.Whole() {
+			c.surrender(r)
+		}
 	}
 }
 
@@ -208,7 +234,7 @@ func (c *Cache) surrender(r *ranges.Range) {
 			next.Parent = above
 		}
 	}
-	c.group.giveBack(part, c, r.Stamp)
+	c.group.giveBack(part, tiny, c, r.Stamp)
 	c.slabBytes -= r.Size
 	c.space.Drop(r)
 	c.forgetIfEmpty()
@@ -244,6 +270,17 @@ func (c *Cache) lastFreed() (last fence.Fence) {
 	for r := range c.freed.atLeast(0) {
 		if r.Stamp > last.Seq {
 			last = c.fenceOf(r)
+		}
+	}
+	return last
+}
+
+// lastStampOf is a fence that is no earlier than any pending range of the bins. It takes constant time.
+func (c *Cache) lastStampOf(all iter.Seq[*ranges.Bins]) fence.Fence {
+	last := fence.Fence{Line: c.line}
+	for bins := range all {
+		if recent, stamp := bins.Recent(); recent > 0 {
+			last.Seq = max(last.Seq, stamp)
 		}
 	}
 	return last

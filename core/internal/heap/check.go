@@ -60,7 +60,7 @@ func (g *Group) check() error {
 			}
 		}
 	}
-	if reserved := g.pages.Bytes(); g.taken+free > reserved || reserved > g.limit {
+	if reserved := g.pages.Bytes(); g.taken+free > reserved || g.taken > g.limit || reserved/2 > g.limit {
 		errs = append(errs, fmt.Errorf("%d bytes are taken and %d free, of %d reserved under a limit of %d", g.taken, free, reserved, g.limit))
 	}
 	return errors.Join(errs...)

@@ -15,13 +15,16 @@ const (
 	tiny  class = iota // blocks up to maxTiny
 	small              // up to maxSmall
 	large
-	// giant is the class of the ranges that lie on pages too large for the others. A large block that is
-	// at least as long as any such page may use them too.
+	// giant is the class of the ranges that lie on pages too large for the others. Only large blocks use
+	// them, and unless the heap is about to be trimmed, only very large ones.
 	giant
 	classes
 )
 
-const maxTiny, maxSmall = 1 << 20, 4 << 20
+// Middling blocks, those over maxSmall, are small while they pile up, and large once they only replace others.
+const maxTiny, maxSmall, maxMiddling = 1 << 20, 4 << 20, 8 << 20
+
+func middling(size uint64) bool { return maxSmall < size && size <= maxMiddling }
 
 func classOf(size uint64) class {
 	switch {
@@ -42,14 +45,21 @@ type request struct {
 	class, lowest, highest class
 	// sated keeps the cache to its own pages (quota.go).
 	sated bool
-	// lenient accepts a range that the backing finds wasteful.
-	lenient bool
+	// lastResort accepts any range that fits. makeDo accepts one that the backing would rather trade.
+	lastResort, makeDo bool
+	pastLimit          bool // see AllocPastLimit
 }
 
+// request needs the heap's lock.
 func (c *Cache) request(size, align uint64) request {
 	k := classOf(size)
 	q := request{cache: c, size: size, align: align, class: k, lowest: k, highest: k}
-	if size >= c.heap.largestPage[giant] {
+	switch h := c.heap; {
+	case middling(size) && size > c.group.middlingFreed:
+		q.class, q.lowest, q.highest = small, small, small
+	case middling(size):
+		q.lowest = small
+	case k == large && (size >= h.giantFrom || h.budget.cycling):
 		q.highest = giant
 	}
 	return q
@@ -57,7 +67,7 @@ func (c *Cache) request(size, align uint64) request {
 
 // anywhere is the request with no regard for classes.
 func (q request) anywhere() request {
-	q.lowest, q.highest, q.sated, q.lenient = tiny, giant, false, true
+	q.lowest, q.highest, q.sated, q.lastResort = tiny, giant, false, true
 	return q
 }
 

@@ -24,6 +24,7 @@ type paperDevice struct {
 	capacity     uint64
 	addressLimit uint64 // on all reservations together, if not zero
 	unreported   uint64 // by FreeBytes
+	descending   bool   // each reservation lies below the last, as on Linux
 	now, lag     int
 
 	used, addresses uint64
@@ -47,7 +48,7 @@ type paperMapping struct {
 
 func newPaperDevice(capacity uint64) *paperDevice {
 	return &paperDevice{
-		capacity: capacity, nextAddr: 1 << 40, reservations: map[uint64]uint64{},
+		capacity: capacity, nextAddr: 1 << 50, reservations: map[uint64]uint64{},
 		frames: map[driver.Page]*paperFrame{}, mappings: map[uint64]paperMapping{},
 	}
 }
@@ -59,7 +60,7 @@ func demand(ok bool, format string, args ...any) {
 }
 
 func (d *paperDevice) Info() driver.Info {
-	return driver.Info{TotalBytes: d.capacity, Granularity: granule, VirtualMemory: true}
+	return driver.Info{TotalBytes: d.capacity, Granularity: granule, VirtualMemory: true, ContextEvents: true}
 }
 
 func (d *paperDevice) FreeBytes() (uint64, error) {
@@ -73,7 +74,11 @@ func (d *paperDevice) Reserve(bytes, _ uint64) (uint64, error) {
 		return 0, driver.ErrOutOfMemory
 	}
 	addr := d.nextAddr
-	d.nextAddr, d.addresses, d.reservations[addr] = addr+bytes, d.addresses+bytes, bytes
+	if d.nextAddr += bytes; d.descending {
+		addr -= bytes
+		d.nextAddr = addr
+	}
+	d.addresses, d.reservations[addr] = d.addresses+bytes, bytes
 	return addr, nil
 }
 

@@ -13,8 +13,9 @@ type Group struct {
 	pages *pages.Table
 	clean shelves
 	taken uint64
-	// smallFreed is how far the small blocks are below their peak since the last trim.
-	smallFreed uint64
+	// belowPeak is how far each class is below the most that it has taken since the last trim.
+	belowPeak     [classes]uint64
+	middlingFreed uint64 // the same, for middling blocks
 
 	// Only the paged backing uses these.
 	homes   [2]home
@@ -38,23 +39,28 @@ func (g *Group) Taken() uint64 {
 }
 
 // room is how far the limits let the group grow.
-func (g *Group) room() uint64 {
+func (g *Group) room() uint64 { return g.roomUnder(g.limit) }
+
+func (g *Group) roomUnder(limit uint64) uint64 {
 	h := g.heap
-	return min(g.limit-g.pages.Bytes(), max(h.most(), h.held.Bytes)-h.held.Bytes)
+	return min(limit-min(limit, g.pages.Bytes()), h.most()-min(h.most(), h.held.Bytes))
 }
 
 // fit takes the mapped range that suits the request best, of those that its stream may use at once.
 func (g *Group) fit(q *request) *ranges.Range {
+	if g.taken+q.size > g.limit { // its regions may be over the limit
+		return nil
+	}
 	c := q.cache
 	own := c.freed.fit(q)
 	best := tighter(own, g.clean.fit(q))
 	if best != own && g.heap.sated(q) {
 		best = own
 	}
-	if best == nil && g.passing(q) {
+	if best == nil && q.highest < large && !g.heap.fewAddresses {
 		best = g.sliverFor(*q)
 	}
-	if best == nil || q.class == large && !q.lenient && g.heap.backing.wastes(g, best, q.size) {
+	if best == nil || q.class == large && g.heap.backing.wastes(*q, best) {
 		return nil
 	}
 	return g.take(q, best)
@@ -62,38 +68,52 @@ func (g *Group) fit(q *request) *ranges.Range {
 
 // take carves the request from a free range that fits it.
 func (g *Group) take(q *request, r *ranges.Range) *ranges.Range {
-	g.count(q.cache, q.size)
+	g.count(q)
 	return g.heap.space.Carve(r, ranges.AlignUp(r.Offset, q.align), q.size)
 }
 
-// passing reports whether the request is for a small block that only replaces others, and so is likely to die
-// as they did. Those that outlive a loop pile up, and each raises the peak.
-func (g *Group) passing(q *request) bool { return q.class == small && q.size <= g.smallFreed }
+// replacesFreed reports whether a request of a smaller class only replaces blocks that have died, and so is likely to
+// die as they did: those that outlive a loop pile up, and each raises the peak. It is so only close to that
+// peak, which bounds what a wrong guess can cost.
+func (g *Group) replacesFreed(q *request) bool {
+	const nearShare = 24
+	below := g.belowPeak[q.class]
+	return q.class < large && q.size <= below && below <= g.heap.budget.peakTaken/nearShare
+}
 
-// sliverFor returns a short hole between large blocks, or nil. Those could make no use of it.
+// sliverFor returns a short hole between the blocks of a larger class, which could make little use of it, or nil.
+// It must be on the smallest pages, unless the block is likely to die soon.
 func (g *Group) sliverFor(q request) *ranges.Range {
-	q.lowest, q.highest = large, large
+	q.lowest, q.highest = q.class+1, large
 	r := tighter(q.cache.freed.fit(&q), g.clean.fit(&q))
 	if r == nil || r.Size > 2*g.heap.ordinaryPage || r.Next() != nil && g.mayMap(&q, r.Next().Bins()) {
 		return nil
 	}
-	return r
-}
-
-// count notes that c has taken size bytes more.
-func (g *Group) count(c *Cache, size uint64) {
-	h := g.heap
-	g.taken += size
-	if classOf(size) == small {
-		g.smallFreed -= min(g.smallFreed, size)
+	if g.replacesFreed(&q) || g.pages.At(r.Offset).Bytes+g.pages.At(r.Offset+q.size-1).Bytes <= 2*g.heap.granule {
+		return r
 	}
-	h.taken += size
-	h.budget.allocated(size, h.taken)
-	h.raiseQuota(c, size)
+	return nil
 }
 
-// giveBack frees a taken range that owner's stream uses until stamp.
-func (g *Group) giveBack(r *ranges.Range, owner *Cache, stamp uint64) {
+// count notes that a request has been met.
+func (g *Group) count(q *request) {
+	h, size := g.heap, q.size
+	g.taken += size
+	g.belowPeak[q.class] -= min(g.belowPeak[q.class], size)
+	h.taken += size
+	if middling(size) {
+		g.middlingFreed -= min(g.middlingFreed, size)
+	}
+	h.budget.allocated(size, h.taken)
+	h.raiseQuota(q.cache, size)
+}
+
+// giveBack frees a taken range that held blocks of a class, and that owner's stream uses until stamp.
+func (g *Group) giveBack(r *ranges.Range, k class, owner *Cache, stamp uint64) {
+	g.belowPeak[k] += r.Size
+	if k == large && middling(r.Size) {
+		g.middlingFreed += r.Size
+	}
 	g.taken -= r.Size
 	g.heap.taken -= r.Size
 	r.Stamp = stamp
@@ -107,8 +127,10 @@ func (g *Group) shelve(r *ranges.Range, owner *Cache) {
 		g.file(&g.clean, r)
 		return
 	}
+	stamp := r.Stamp
 	g.file(&owner.freed, r)
 	owner.notePending()
+	owner.oldest = min(owner.oldest, stamp)
 	if !owner.owning {
 		owner.owning = true
 		g.heap.owners = append(g.heap.owners, owner)
@@ -138,12 +160,18 @@ type idlePage struct {
 	group *Group
 }
 
-// highestIdle returns the highest idle page of at most so many bytes. Blocks prefer low addresses, so
-// pages that are taken from the top drift down and together.
+// highestIdle returns an idle page of at most so many bytes: the highest, unless there are very many. Blocks
+// prefer low addresses, so pages that are taken from the top drift down and together.
 func (g *Group) highestIdle(s *shelves, most uint64) (highest idlePage) {
+	const mostCompared = 256
+	compared := 0
 	for r := range s.atLeast(g.heap.granule) {
-		if highest.Page != nil && r.Offset < highest.Addr {
-			continue
+		if highest.Page != nil {
+			if compared++; compared > mostCompared {
+				break
+			} else if g.pages.Rank(r.Offset) < g.pages.Rank(highest.Addr) {
+				continue
+			}
 		}
 		for p := range g.pages.Backward(r.Offset, r.End()) {
 			if p.Bytes <= most {

@@ -29,15 +29,15 @@
 //
 //  1. A small block comes from a slab, and any other block, or a new slab, from the best fit among
 //     the free ranges of its class.
-//  2. Failing that, the class takes over idle pages of other classes where they lie (obtain.go).
+//  2. Failing that, idle pages of other classes are converted where they lie (obtain.go).
 //  3. The heap takes back what the caches hoard, and asks the driver which fences have passed.
 //  4. The backing supplies pages. The budget says whether they are new ones or idle ones (budget.go).
 //  5. If it cannot, the block may lie on any page.
 //
 // # Locks
 //
-// Limbo's comes before a Cache's, that before the Heap's, and that before a timeline's. Two Caches'
-// locks are never held together, and no lock is held while the host waits.
+// In order: tallying, or limbo's; a Cache's; the whole backing's; the Heap's; a timeline's. Two Caches' locks
+// are never held together. The Heap's is not held while the driver allocates or frees a region.
 package heap
 
 import (
@@ -69,11 +69,12 @@ type backing interface {
 	newTable(*pages.Total) *pages.Table
 	// grow returns a taken range for a request that no free range fits.
 	grow(request, fence.Round) (*ranges.Range, error)
-	// trim gives the driver the group's clean idle pages. Unless it may wait, it skips those for which
-	// the driver would.
-	trim(g *Group, round fence.Round, mayWait bool) error
+	// release gives the driver the group's clean idle pages.
+	release(*Group, fence.Round) error
+	// releasesAtOnce reports whether the driver would take pages back with no wait. It takes no lock.
+	releasesAtOnce() bool
 	// wastes reports whether to grow would be better than to put a block in a free range.
-	wastes(g *Group, r *ranges.Range, size uint64) bool
+	wastes(request, *ranges.Range) bool
 	// mayGrant reports whether the driver might supply so many bytes more.
 	mayGrant(bytes uint64) bool
 	close(*Group) error
@@ -88,27 +89,29 @@ type Heap struct {
 	largestPage [classes]uint64
 	// ordinaryPage is the largest that a small block is ever put on by choice.
 	ordinaryPage uint64
+	giantFrom    uint64 // the least size of a block that may use the giant class
 	limbo        limbo
 
-	hoarders  roster.Queue[Cache] // may have free ranges in their slabs
-	unsettled roster.Queue[Cache] // may have ranges whose stamps have not passed
-	settling  sync.Mutex          // held, before any other, by whoever drains unsettled
+	hoarders roster.Queue[Cache] // may have free ranges in their slabs
+	pending  roster.Queue[Cache] // may have ranges whose stamps have not passed
+	tallying sync.Mutex          // held by whoever drains pending
 
-	mu          sync.Mutex
-	limit       uint64
-	ceiling     uint64 // a second limit, which the heap may be over already
-	held        pages.Total
-	space       ranges.Space
-	groups      []*Group
-	caches      roster.Set[*Cache]
-	owners      []*Cache // those that may have freed ranges
-	taken       uint64   // by slabs, and by the blocks that lie in none
-	budget      budget
-	quotas      uint64 // of all open caches
-	peakPending uint64
+	mu           sync.Mutex
+	limit        uint64
+	ceiling      uint64 // a second limit, which the heap may be over already
+	held         pages.Total
+	space        ranges.Space
+	groups       []*Group
+	caches       roster.Set[*Cache]
+	owners       []*Cache // those that may have freed ranges
+	taken        uint64   // by slabs, and by the blocks that lie in none
+	budget       budget
+	fewAddresses bool   // the system is short of them
+	quotas       uint64 // of all open caches
+	peakPending  uint64
 }
 
-// Remaps reports whether idle pages can be moved. If not, only Trim makes them of use to a larger block.
+// Remaps reports whether idle pages can be moved. If not, only Release makes them of use to a larger block.
 func (h *Heap) Remaps() bool {
 	_, remaps := h.backing.(*paged)
 	return remaps
@@ -146,19 +149,21 @@ func (h *Heap) SetLimit(limit uint64) bool {
 
 // Reserved is the physical memory that the heap holds.
 func (h *Heap) Reserved() uint64 {
+	bytes, _ := h.ReservedAndPeak()
+	return bytes
+}
+
+// ReservedAndPeak is the part of Usage that takes no call to the driver.
+func (h *Heap) ReservedAndPeak() (bytes, peak uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.held.Bytes
+	return h.held.Bytes, h.held.PeakBytes
 }
 
 // MayHold reports whether the heap might come to hold so many bytes, once others have given the driver more.
 func (h *Heap) MayHold(bytes, more uint64) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.mayHold(bytes, more)
-}
-
-func (h *Heap) mayHold(bytes, more uint64) bool {
 	return bytes <= h.most() && (bytes <= h.held.Bytes+more || h.backing.mayGrant(bytes-h.held.Bytes-more))
 }
 

@@ -88,8 +88,68 @@ func TestWhatFitsFits(t *testing.T) {
 	})
 }
 
+// Or a replay would not give what the run gave.
+func TestNoChoiceDependsOnWhereTheSystemPutsSegments(t *testing.T) {
+	eachShape(t, func(t *testing.T, lag int, play func(*rig, func(uint64, int) Block)) {
+		up, down := newRig(t, setting{lag: lag}), newRig(t, setting{lag: lag})
+		down.device.descending = true
+		play(up, up.alloc)
+		play(down, down.alloc)
+		up.Equal(up.heap.held, down.heap.held)
+	})
+}
+
+func TestLargestIsAlwaysMet(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 1000 {
+		r := newRig(t, setting{limit: 16 * mib << random.IntN(3)})
+		var blocks []Block
+		for range 8 {
+			if b, err := r.try((1+random.Uint64N(20))*mib/2, 0); err == nil {
+				blocks = append(blocks, b)
+			}
+			if random.IntN(2) == 0 {
+				r.free(blocks[random.IntN(len(blocks))])
+			}
+		}
+		if largest := r.group.Largest(NoLimit); largest > 0 {
+			r.alloc(largest, 1)
+		}
+	}
+}
+
+func TestHostThatIsFarAheadChangesSizesWithoutDoubling(t *testing.T) {
+	r := newRig(t, setting{lag: 1 << 30})
+	for _, size := range []uint64{4 * gib, 40 * mib, 3 * mib, 512 * kib} {
+		for range 4 * gib / size {
+			r.alloc(size, 0)
+		}
+		r.free(slices.Collect(maps.Keys(r.live))...)
+	}
+	r.Less(r.peakReserved(), r.peak+r.peak/8)
+}
+
+func TestSmallHeapThatRepeatsStopsMovingPages(t *testing.T) {
+	r := newRig(t, setting{})
+	round := func() {
+		random, slots := rand.New(rand.NewPCG(1, 1)), make([]Block, 30)
+		for range 200 {
+			i := random.IntN(len(slots))
+			r.free(slots[i])
+			slots[i] = r.alloc(2*mib+random.Uint64N(28*mib), 0)
+		}
+		r.free(slots...)
+	}
+	for range 100 {
+		round()
+	}
+	moves := r.heap.held.Moves
+	round()
+	r.Equal(moves, r.heap.held.Moves)
+}
+
 func TestSmallSurvivorsKeepNoLargePages(t *testing.T) {
-	for _, kept := range []uint64{256, 64 * kib, mib, 1100 * kib, 2 * mib, 3 * mib, maxSmall} {
+	for _, kept := range []uint64{256, 64 * kib, mib, 1100 * kib, 2 * mib, 3 * mib, 5 * mib, maxMiddling} {
 		for _, reused := range []bool{false, true} {
 			r := newRig(t, setting{})
 			if reused {
@@ -144,27 +204,25 @@ func coarseToFine(r *rig) {
 	r.free(state)
 }
 
-func TestWorkloadThatRepeatsComesToMoveOnlyWhatItPaysFor(t *testing.T) {
+func TestWorkloadThatRepeatsStopsMovingPages(t *testing.T) {
 	r := newRig(t, setting{lag: 100})
-	round := func() (moves, paidFor uint64) {
-		moves, paidFor = r.heap.held.Moves, r.heap.budget.turnover
-		coarseToFine(r)
-		return r.heap.held.Moves - moves, (r.heap.budget.turnover - paidFor) / movePrice
+	moves := func(rounds int) uint64 {
+		before := r.heap.held.Moves
+		for range rounds {
+			coarseToFine(r)
+		}
+		return r.heap.held.Moves - before
 	}
-	round()
+	moves(2)
+	r.Positive(moves(1))
 	r.Less(r.peakReserved(), r.peak+r.peak/16)
-	moves, paidFor := round()
-	r.Greater(moves, paidFor)
-	for range 60 {
-		round()
-	}
-	moves, paidFor = round()
-	r.LessOrEqual(moves, paidFor)
+	moves(5)
+	r.Zero(moves(4))
 	r.LessOrEqual(r.peakReserved(), r.peak+r.peak/4)
 }
 
 func TestPagesGrowWhereEachStepIsTrimmed(t *testing.T) {
-	for size, mostCalls := range map[uint64]int{4 * gib: 4 * 16, 512 * mib: 4 * 2, 64 * mib: 4 * 4} {
+	for size, mostCalls := range map[uint64]int{4 * gib: 4 * 4, 512 * mib: 4, 64 * mib: 4} {
 		r := newRig(t, setting{})
 		var calls int
 		for range 5 {
@@ -177,6 +235,26 @@ func TestPagesGrowWhereEachStepIsTrimmed(t *testing.T) {
 		}
 		r.LessOrEqual(r.device.calls-calls, 6*mostCalls, "blocks of %d MiB", size/mib)
 	}
+}
+
+func TestPagesAreSmallAgainOnceTrimsStop(t *testing.T) {
+	r := newRig(t, setting{})
+	for range 5 {
+		r.free(r.alloc(gib, 0))
+		r.trim()
+	}
+	var others []Block
+	for i := range 400 {
+		if b := r.alloc(100*mib, 0); i%2 == 0 {
+			others = append(others, b)
+		}
+	}
+	r.free(others...)
+	for range 200 {
+		r.alloc(10*mib, 0)
+	}
+	r.trim()
+	r.Less(r.device.used, r.bytes+r.bytes/5)
 }
 
 func TestGroupsShareNoPageAndPassMemoryThroughTheDriver(t *testing.T) {

@@ -14,6 +14,7 @@ func (g *Group) Largest(driverFree uint64) uint64 {
 	h := g.heap
 	h.releaseLimbo(fence.NewRound())
 	var free []extent
+	tradesPages := h.backing.releasesAtOnce()
 	round := fence.NewRound()
 	for _, c := range h.allCaches() {
 		free = g.appendInSlabs(free, c, round)
@@ -28,7 +29,9 @@ func (g *Group) Largest(driverFree uint64) uint64 {
 	for _, e := range g.joined(free) {
 		inPlace = max(inPlace, e.to-e.from)
 		for p := range g.pages.Within(e.from, e.to) {
-			inPages += p.Bytes
+			if tradesPages {
+				inPages += p.Bytes
+			}
 		}
 	}
 	return max(inPlace, inPages)

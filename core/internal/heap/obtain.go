@@ -13,7 +13,7 @@ func (h *Heap) obtain(q request, wanted uint64, round fence.Round) (*ranges.Rang
 	g, ample := q.cache.group, q
 	ample.size = wanted
 	h.mu.Lock()
-	r := g.fitOrBorrow(ample, false)
+	r := g.fitOrConvert(ample, false)
 	h.mu.Unlock()
 	if r != nil {
 		return r, nil
@@ -34,7 +34,7 @@ func (h *Heap) obtain(q request, wanted uint64, round fence.Round) (*ranges.Rang
 			return r, nil
 		}
 	}
-	if r := g.fitOrBorrow(q, true); r != nil {
+	if r := g.fitOrConvert(q, true); r != nil {
 		return r, nil
 	}
 	h.peakPending = max(h.peakPending, inLimbo+h.freedBytes())
@@ -59,33 +59,37 @@ func (g *Group) mayGrowBy(size uint64) bool {
 	return size <= g.room() && h.held.Bytes+size <= h.budget.allowance(h.taken+size)
 }
 
-// fitOrBorrow is fit, if need be after taking over idle pages of other classes, from the smallest ranges
+// fitOrConvert is fit, if need be after converting idle pages of other classes, from the smallest ranges
 // first. asked says that the cache's freed ranges have been found to be pending.
-func (g *Group) fitOrBorrow(q request, asked bool) *ranges.Range {
+func (g *Group) fitOrConvert(q request, asked bool) *ranges.Range {
 	h := g.heap
-	if r := g.fit(&q); r != nil || q.class < large && g.mayGrowBy(q.size) {
+	if r := g.fit(&q); r != nil || q.class < large && (h.fewAddresses || g.mayGrowBy(q.size)) {
 		return r
 	}
-	// A large page is lent to small blocks if they are likely to die soon, or if it cannot be traded for small ones.
+	// Smaller blocks get a large page if they are likely to die soon, or if it cannot be traded for small ones.
 	own, clean := h.largestPage[q.class], h.largestPage[q.class]
-	if g.passing(&q) {
+	if g.replacesFreed(&q) {
 		own, clean = max(own, h.ordinaryPage), max(clean, h.ordinaryPage)
 	} else if asked && q.class == small {
 		own = max(own, h.ordinaryPage)
 	}
-	if r := g.borrow(&q.cache.freed, own, q); r != nil || h.sated(&q) {
+	const farShare = 16
+	if allowance := h.budget.allowance(h.taken + q.size); asked && h.held.Bytes > allowance+allowance/farShare {
+		own = NoLimit // the host is so far ahead that to wait for them to be clean would double the heap
+	}
+	if r := g.convertUntilFit(&q.cache.freed, own, q); r != nil || h.sated(&q) {
 		return r
 	}
-	return g.borrow(&g.clean, clean, q)
+	return g.convertUntilFit(&g.clean, clean, q)
 }
 
-func (g *Group) borrow(s *shelves, largestPage uint64, q request) *ranges.Range {
+func (g *Group) convertUntilFit(s *shelves, largestPage uint64, q request) *ranges.Range {
 	for k, bins := range s {
 		if bins == nil || q.uses(class(k)) {
 			continue
 		}
 		for r := range bins.AtLeast(g.heap.granule) {
-			if g.lend(s, r, largestPage, q) {
+			if g.convert(s, r, largestPage, q) {
 				if r := g.fit(&q); r != nil {
 					return r
 				}
@@ -95,9 +99,9 @@ func (g *Group) borrow(s *shelves, largestPage uint64, q request) *ranges.Range 
 	return nil
 }
 
-// lend gives the request's class the lowest run of idle pages in r that are small enough, and reports whether
+// convert gives the request's class the lowest run of idle pages in r that are small enough, and reports whether
 // there was one. Smaller blocks get no more of it than the request needs.
-func (g *Group) lend(s *shelves, r *ranges.Range, largestPage uint64, q request) bool {
+func (g *Group) convert(s *shelves, r *ranges.Range, largestPage uint64, q request) bool {
 	var from, bytes uint64
 	for p := range g.pages.Within(r.Offset, r.End()) {
 		if p.Bytes > largestPage {

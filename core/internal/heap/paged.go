@@ -31,8 +31,8 @@ func NewPaged(memory driver.Memory, info driver.Info, limit uint64) *Heap {
 	granule := info.Granularity
 	h := &Heap{
 		granule: granule, capacity: info.TotalBytes, limit: limit, ceiling: NoLimit,
-		largestPage:  [...]uint64{tiny: granule, small: granule, large: 8 * granule, giant: 128 * granule},
-		ordinaryPage: 8 * granule,
+		largestPage:  [...]uint64{tiny: granule, small: granule, large: 8 * granule, giant: 512 * granule},
+		ordinaryPage: 8 * granule, giantFrom: 128 * granule,
 	}
 	h.backing = &paged{heap: h, memory: memory, probes: pages.New(memory, granule, new(pages.Total))}
 	return h
@@ -43,7 +43,9 @@ func (b *paged) newTable(total *pages.Total) *pages.Table {
 }
 
 // wastes is never so, since the rest of the pages can be moved.
-func (*paged) wastes(*Group, *ranges.Range, uint64) bool { return false }
+func (*paged) wastes(request, *ranges.Range) bool { return false }
+
+func (*paged) releasesAtOnce() bool { return true }
 
 // mayGrant does not take the driver's figure for a no: where the device shares the host's memory, that
 // leaves out what the system can reclaim.
@@ -62,24 +64,55 @@ func (b *paged) freeBytes() uint64 {
 
 func (b *paged) grow(q request, round fence.Round) (*ranges.Range, error) {
 	h, g := b.heap, q.cache.group
-	// A large request must not take all of a device that is too full for it anyway.
-	if needed := h.taken + q.size; g.taken+q.size > g.limit || needed > h.most() ||
-		q.size > h.largestPage[giant] && !h.mayHold(needed, 0) {
+	if g.taken+q.size > g.limit || h.taken+q.size > h.most() {
 		return nil, ErrFull
 	}
 	// What fails to be given back stays out of use, and Trim reports it.
 	_ = g.unmapVacated(round)
 	defer func() { _ = g.releaseEmptySegments() }()
 	w := g.bestWindow(&q)
-	if w.first == nil {
+	if w.first != nil && b.canFill(&q, w) {
+		return b.build(q, w)
+	}
+	// That window may have taken up a large idle page of which it needs little. A bare one takes up none.
+	if !b.canFill(&q, window{lacking: ranges.AlignUp(q.size, h.granule)}) {
+		return nil, ErrFull
+	}
+	bare := g.homeOf(q.class).unmapped.FindAligned(ranges.AlignUp(q.size, h.granule), q.align)
+	if bare == nil {
 		_ = g.releaseEmptySegments()
-		first, err := g.addSegment(q)
-		if err != nil {
+		var err error
+		if bare, err = g.addSegment(q); err != nil {
 			return nil, err
 		}
-		w, _ = g.windowAt(first, &q)
 	}
+	w, _ = g.windowAt(bare, &q)
 	return b.build(q, w)
+}
+
+// canFill reports whether new and idle pages are enough for a window's gaps. To find out by trying would
+// scatter the idle ones, and take all of a device that is too full anyway.
+func (b *paged) canFill(q *request, w window) bool {
+	g, lacking := q.cache.group, w.lacking
+	if lacking <= g.room() && lacking <= b.freeBytes() {
+		return true
+	}
+	deduct := func(from *Group, s *shelves) {
+		for r := range s.atLeast(b.heap.granule) {
+			for p := range from.pages.Within(r.Offset, r.End()) {
+				if lacking == 0 {
+					return
+				} else if w.first == nil || p.End() <= w.addr || p.Addr >= w.addr+q.size {
+					lacking -= min(lacking, p.Bytes)
+				}
+			}
+		}
+	}
+	deduct(g, &q.cache.freed)
+	for _, other := range b.heap.groups {
+		deduct(other, &other.clean)
+	}
+	return lacking == 0 || lacking <= g.room() && b.mayGrant(lacking)
 }
 
 // build maps the window's gaps and takes it. After an error, what it mapped is idle.
@@ -120,7 +153,7 @@ func (b *paged) build(q request, w window) (*ranges.Range, error) {
 	if r.Size > q.size {
 		g.shelve(h.space.Split(r, q.size), q.cache)
 	}
-	g.count(q.cache, q.size)
+	g.count(&q)
 	return r, nil
 }
 
@@ -134,7 +167,7 @@ func (b *paged) abandon(c *Cache) {
 	}
 }
 
-func (b *paged) trim(g *Group, round fence.Round, _ bool) error {
+func (b *paged) release(g *Group, round fence.Round) error {
 	for r := range g.clean.atLeast(b.heap.granule) {
 		for p := range g.pages.Backward(r.Offset, r.End()) {
 			if err := (idlePage{p, r, g}).release(); err != nil {

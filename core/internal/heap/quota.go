@@ -21,7 +21,7 @@ func (h *Heap) raiseQuota(c *Cache, size uint64) {
 func (h *Heap) sated(q *request) bool {
 	c, peak := q.cache, h.budget.peakTaken
 	if min(q.size, h.quotas-c.quota) < h.ordinaryPage || c.freed.bytes() < h.ordinaryPage ||
-		q.lowest < q.class || !c.line.OfContext() || h.held.Bytes <= peak+peak/bloatShare {
+		q.lastResort || !c.line.OfContext() || h.held.Bytes <= peak+peak/bloatShare {
 		return false
 	}
 	used := uint64(c.taken.Load()) + q.size

@@ -2,6 +2,7 @@ package heap
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/gpupool/gpupool/core/internal/fence"
@@ -13,10 +14,10 @@ func (h *Heap) releaseLimbo(round fence.Round) bool {
 	return h.limbo.release(round, h.freeAt)
 }
 
-// sweepHoarders takes back the free parts of slabs, so that a stream's survivors do not keep them from others.
+// sweepHoarders takes back empty slabs, and the free parts of those that only survivors keep.
 func (h *Heap) sweepHoarders() {
 	for c := range h.hoarders.Drain {
-		c.shed(minShed)
+		c.shed(minShed, false)
 	}
 }
 
@@ -24,30 +25,39 @@ func (h *Heap) sweepHoarders() {
 func (h *Heap) promote(round fence.Round, unasked *Cache) {
 	h.owners = slices.DeleteFunc(h.owners, func(c *Cache) bool {
 		if c != unasked {
-			round.Passed(c.lastFreed())
+			round.Passed(c.lastStampOf(c.freed.each))
 		}
-		for r := range c.freed.atLeast(0) {
-			if c.fenceOf(r).Passed() {
-				r.Take()
-				c.group.shelve(r, nil)
-			}
+		if (fence.Fence{Line: c.line, Seq: c.oldest}).Passed() {
+			c.promote()
 		}
 		c.owning = c.freed.bytes() > 0
 		return !c.owning
 	})
 }
 
+func (c *Cache) promote() {
+	c.oldest = math.MaxUint64
+	for r := range c.freed.atLeast(0) {
+		if c.fenceOf(r).Passed() {
+			r.Take()
+			c.group.shelve(r, nil)
+		} else {
+			c.oldest = min(c.oldest, r.Stamp)
+		}
+	}
+}
+
 // pruneClosed forgets closed caches now and then, so that streams that come and go on a heap that
 // never grows leave nothing behind.
 func (h *Heap) pruneClosed() {
 	h.mu.Lock()
-	due := max(len(h.owners), h.unsettled.Len()) > 4*len(h.caches.All())+16
+	due := max(len(h.owners), h.pending.Len()) > 4*len(h.caches.All())+16
 	if due {
 		h.promote(fence.NewRound(), nil)
 	}
 	h.mu.Unlock()
 	if due {
-		h.settle()
+		h.tally()
 	}
 }
 
@@ -56,7 +66,7 @@ func (h *Heap) pruneClosed() {
 func (h *Heap) Gather(size uint64) {
 	h.releaseLimbo(fence.NewRound())
 	for _, c := range h.allCaches() {
-		c.shed(min(size, minShed))
+		c.shed(min(size, minShed), true)
 	}
 }
 
@@ -131,26 +141,37 @@ func (h *Heap) Held() fence.Set {
 	return held
 }
 
-// Trim gives the driver every page that is clean, without waiting for more to be. To take back a whole
+// Trim is Release at the program's wish, from which the heap learns of the workload.
+func (h *Heap) Trim() error {
+	before := h.Reserved()
+	err := h.Release()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.budget.trimmed(h.taken, before-min(before, h.held.Bytes))
+	for _, g := range h.groups {
+		g.belowPeak, g.middlingFreed = [classes]uint64{}, 0
+	}
+	return err
+}
+
+// Release gives the driver every page that is clean, without waiting for more to be. To take back a whole
 // allocation, the driver waits for all work on the device.
-func (h *Heap) Trim() error { return h.trim(true) }
-
-// TrimAtOnce is Trim of the pages for which the driver would not wait. It is for a pool that fails or closes,
-// and so tells the budget nothing of the workload.
-func (h *Heap) TrimAtOnce() error { return h.trim(false) }
-
-func (h *Heap) trim(mayWait bool) (first error) {
+func (h *Heap) Release() (first error) {
 	h.Gather(ranges.MaxSize)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	round, before := fence.NewRound(), h.held.Bytes
+	round := fence.NewRound()
 	h.promote(round, nil)
 	for _, g := range h.groups {
-		g.smallFreed = 0
-		first = cmp.Or(first, h.backing.trim(g, round, mayWait))
-	}
-	if mayWait {
-		h.budget.trimmed(h.taken, before-min(before, h.held.Bytes))
+		first = cmp.Or(first, h.backing.release(g, round))
 	}
 	return first
+}
+
+// ReleaseAtOnce is Release, unless the driver would wait.
+func (h *Heap) ReleaseAtOnce() error {
+	if h.Reserved() == 0 || !h.backing.releasesAtOnce() {
+		return nil
+	}
+	return h.Release()
 }

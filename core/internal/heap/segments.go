@@ -37,15 +37,9 @@ func (g *Group) homeAt(addr uint64) *home {
 
 // addSegment returns the one range of a new segment that can hold the request.
 func (g *Group) addSegment(q request) (*ranges.Range, error) {
-	// A block grows where it lies for as long as there are addresses after it, and they cost nothing.
-	const usualBytes, smallShare, blocksPerSegment = 64 << 30, 8, 4
 	h, home := g.heap, g.homeOf(q.class)
 	needed := ranges.AlignUp(q.size+q.align-min(q.align, h.granule), h.granule)
-	usual := uint64(usualBytes)
-	if q.class < large {
-		usual /= smallShare
-	}
-	for bytes := min(max(usual, home.bytes, blocksPerSegment*needed), fairAddressBytes()); ; bytes /= 2 {
+	for bytes := g.segmentBytes(q, needed); ; bytes = min(bytes/2, g.segmentBytes(q, needed)) {
 		bytes = max(ranges.AlignDown(bytes, h.granule), needed)
 		addr, err := g.pages.Reserve(bytes)
 		switch {
@@ -58,7 +52,23 @@ func (g *Group) addSegment(q request) (*ranges.Range, error) {
 		case bytes == needed:
 			return nil, ErrNoAddresses
 		}
+		h.fewAddresses = true
 	}
+}
+
+// segmentBytes is generous while addresses cost nothing, since a block grows where it lies for as long as there
+// are some after it. Once they are few it is not, since one live block keeps all of its segment.
+func (g *Group) segmentBytes(q request, needed uint64) uint64 {
+	const usualBytes, smallShare, blocksPerSegment, leastGranules = 64 << 30, 8, 4, 16
+	h, held, fair := g.heap, g.homeOf(q.class).bytes, fairAddressBytes()
+	if h.fewAddresses = h.fewAddresses || fair < needed; h.fewAddresses {
+		return max(needed+needed/8, held/4, leastGranules*h.granule)
+	}
+	usual := uint64(usualBytes)
+	if q.class < large {
+		usual /= smallShare
+	}
+	return min(max(usual, held, blocksPerSegment*needed), fair)
 }
 
 // fairAddressBytes keeps a segment from taking the addresses that the rest of the process needs under ulimit -v.

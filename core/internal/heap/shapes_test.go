@@ -70,7 +70,7 @@ func phased(r *rig, random *rand.Rand, take func(uint64, int) Block) {
 
 // survivors keeps a block beside each temporary, and then wants the temporaries' room for one block.
 func survivors(r *rig, random *rand.Rand, take func(uint64, int) Block) {
-	temporary, kept := between(random, 5*mib, 128*mib), between(random, 256, maxSmall)
+	temporary, kept := between(random, 5*mib, 128*mib), between(random, 256, maxMiddling)
 	var temporaries []Block
 	for range 200 {
 		temporaries = append(temporaries, take(temporary, 0))

@@ -55,7 +55,7 @@ func (s *supply) place(piece *ranges.Range, addr, needed uint64) error {
 	for {
 		bytes := s.newPageBytes(needed, space)
 		if bytes == 0 || !s.allows(bytes) {
-			idle := s.movable(min(space, s.heap.largestPage[s.highest]))
+			idle := s.movable(min(space, s.heap.largestPage[s.highest], max(needed, s.heap.giantFrom)))
 			if idle.Page != nil && !s.outgrown(idle, needed) {
 				return s.move(piece, addr, idle)
 			}

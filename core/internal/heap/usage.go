@@ -18,7 +18,7 @@ type Usage struct {
 // Usage asks the driver about the streams that have work on freed memory. Its cost depends on nothing else.
 func (h *Heap) Usage() Usage {
 	h.releaseLimbo(fence.NewRound())
-	pending := h.limbo.totalBytes() + h.settle()
+	pending := h.limbo.totalBytes() + h.tally()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.peakPending = max(h.peakPending, pending)
@@ -34,17 +34,17 @@ func (c *Cache) pends() bool { return c.line != nil && !c.line.OfContext() }
 
 func (c *Cache) notePending() {
 	if c.pends() {
-		c.heap.unsettled.Add(&c.unsettled, c)
+		c.heap.pending.Add(&c.pending, c)
 	}
 }
 
-// settle returns the pending bytes of all caches, and forgets the caches that have none.
-func (h *Heap) settle() (pending uint64) {
+// tally returns the pending bytes of all caches, and forgets the caches that have none.
+func (h *Heap) tally() (pending uint64) {
 	round := fence.NewRound()
-	h.settling.Lock()
-	defer h.settling.Unlock()
-	for c := range h.unsettled.Drain {
-		if bytes, _ := c.settle(round); bytes > 0 {
+	h.tallying.Lock()
+	defer h.tallying.Unlock()
+	for c := range h.pending.Drain {
+		if bytes, _ := c.tally(round); bytes > 0 {
 			pending += bytes
 			c.notePending()
 		}
@@ -52,22 +52,22 @@ func (h *Heap) settle() (pending uint64) {
 	return pending
 }
 
-// settle returns the size of the cache's free ranges, and how much of that is pending. They stop being so
+// tally returns the size of the cache's free ranges, and how much of that is pending. They stop being so
 // together, once the stream has passed the latest of them.
-func (c *Cache) settle(round fence.Round) (pending, free uint64) {
+func (c *Cache) tally(round fence.Round) (pending, free uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.heap.mu.Lock()
 	defer c.heap.mu.Unlock()
 	if c.pends() {
-		round.Passed(c.lastStamp())
+		round.Passed(c.lastStampOf(c.eachBins))
 	}
 	for bins := range c.eachBins {
 		free += bins.Bytes()
 		switch recent, stamp := bins.Recent(); {
 		case !c.pends():
 		case fence.Fence{Line: c.line, Seq: stamp}.Passed():
-			bins.Settle()
+			bins.Age()
 		default:
 			pending += recent
 		}
@@ -75,22 +75,11 @@ func (c *Cache) settle(round fence.Round) (pending, free uint64) {
 	return pending, free
 }
 
-// eachBins yields those of the slabs and of the freed ranges. It and lastStamp need both locks.
+// eachBins yields those of the slabs and of the freed ranges. It needs both locks.
 func (c *Cache) eachBins(yield func(*ranges.Bins) bool) {
 	if yield(&c.free) {
 		c.freed.each(yield)
 	}
-}
-
-// lastStamp is a fence after which none of the cache's free ranges is pending.
-func (c *Cache) lastStamp() fence.Fence {
-	last := fence.Fence{Line: c.line}
-	for bins := range c.eachBins {
-		if recent, stamp := bins.Recent(); recent > 0 {
-			last.Seq = max(last.Seq, stamp)
-		}
-	}
-	return last
 }
 
 // freedBytes is the size of the freed ranges that count as pending.
@@ -119,7 +108,7 @@ type CacheUsage struct{ Taken, PeakTaken, Pending, Cached uint64 }
 // Usage is as Heap.Usage.
 func (c *Cache) Usage() CacheUsage {
 	c.heap.releaseLimbo(fence.NewRound())
-	pending, free := c.settle(fence.NewRound())
+	pending, free := c.tally(fence.NewRound())
 	return CacheUsage{
 		Taken: uint64(c.taken.Load()), PeakTaken: uint64(c.peakTaken.Load()),
 		Pending: c.heap.limbo.bytesOf(c) + pending, Cached: free - pending,

@@ -32,6 +32,7 @@ type whole struct {
 	heap *Heap
 	// growing keeps threads that run short together from each adding a region. It comes before the heap's lock.
 	growing  sync.Mutex
+	largest  uint64    // of the regions so far
 	released [8]uint64 // the sizes of the regions last given back
 }
 
@@ -43,7 +44,7 @@ func NewWhole(regions Regions, limit uint64) *Heap {
 	h := &Heap{
 		granule: regions.Granule, capacity: regions.Capacity, limit: limit, ceiling: NoLimit,
 		largestPage:  [...]uint64{tiny: maxRegion, small: maxRegion, large: NoLimit, giant: NoLimit},
-		ordinaryPage: maxRegion,
+		ordinaryPage: maxRegion, giantFrom: NoLimit,
 	}
 	h.backing = &whole{Regions: regions, heap: h}
 	return h
@@ -68,20 +69,25 @@ func (b *whole) idle(patience time.Duration) (idle bool) {
 
 // spare is how much more than its peak the heap should hold at most.
 func (b *whole) spare(size uint64) uint64 {
-	const least, share = 40 << 20, 14
-	return least + b.heap.budget.peakWith(b.heap.taken+size)/share
+	const least, share = 32 << 20, 16
+	peak := b.heap.budget.peakWith(b.heap.taken + size)
+	return min(least+peak/share, (max(b.heap.most(), peak)-peak)/2)
 }
 
 // wastes is so if too much would lie unused in regions that cannot be given back. Only blocks that are
-// alone in their regions keep that bounded, so those too large for a usual region share none.
-func (b *whole) wastes(g *Group, r *ranges.Range, size uint64) bool {
-	const closeShare = 32
-	switch unused := r.Size - size; {
-	case b.heap.budget.overdrawn(), g.pages.At(r.Offset).Bytes <= maxRegion:
+// alone in their regions keep that bounded, so those too large for a usual region share none. Where the heap
+// has to make do, or has spent its budget, a block only keeps out of regions many times its size.
+func (b *whole) wastes(q request, r *ranges.Range) bool {
+	const closeShare, farRatio = 32, 32
+	g := q.cache.group
+	switch region, unused := g.pages.At(r.Offset).Bytes, r.Size-q.size; {
+	case q.lastResort, region <= maxRegion:
 		return false
+	case q.makeDo, b.heap.budget.overdrawn():
+		return region/farRatio > q.size
 	case !r.Whole():
 		return true
-	case unused <= size/closeShare:
+	case unused <= q.size/closeShare:
 		return false
 	default:
 		for other := range g.clean.atLeast(maxTiny) {
@@ -89,7 +95,7 @@ func (b *whole) wastes(g *Group, r *ranges.Range, size uint64) bool {
 				unused += other.Size
 			}
 		}
-		return unused > b.spare(size)
+		return unused > b.spare(q.size)
 	}
 }
 
@@ -97,27 +103,28 @@ func (b *whole) grow(q request, _ fence.Round) (*ranges.Range, error) {
 	h, g := b.heap, q.cache.group
 	b.unlocked(b.growing.Lock)
 	defer b.growing.Unlock()
-	if g.taken+q.size > g.limit || h.taken+q.size > h.most() {
+	needed := ranges.AlignUp(q.size+q.align-min(q.align, b.Align), b.Granule)
+	overLimit := func() bool { return g.taken+q.size > g.limit || h.taken+q.size > h.most() }
+	if !q.lastResort && !overLimit() {
+		q.makeDo = !b.makeWay(q, needed)
+	}
+	if overLimit() {
 		return nil, ErrFull
 	}
-	needed := ranges.AlignUp(q.size+q.align-min(q.align, b.Align), b.Granule)
-	if h.budget.overdrawn() {
-		if r := g.fitAcross(q.anywhere()); r != nil {
-			return r, nil
-		}
-	}
-	busy := !q.lenient && !b.makeWay(q, needed)
-	q.lenient = q.lenient || busy
 	if r := g.fitAcross(q); r != nil { // also if another thread has added a region meanwhile
 		return r, nil
 	}
-	for _, bytes := range slices.Compact([]uint64{b.regionBytes(q, needed, busy), needed}) {
-		if bytes > g.room() {
+	limit := g.limit
+	if q.pastLimit {
+		limit *= 2
+	}
+	for _, bytes := range slices.Compact([]uint64{b.regionBytes(q, needed), needed}) {
+		if bytes > g.roomUnder(limit) {
 			continue
 		}
 		r, err := b.add(q, bytes)
 		if err == nil {
-			b.charge(q, bytes)
+			b.spend(q, bytes)
 			return g.take(&q, r), nil
 		} else if !errors.Is(err, driver.ErrOutOfMemory) {
 			return nil, err
@@ -126,12 +133,13 @@ func (b *whole) grow(q request, _ fence.Round) (*ranges.Range, error) {
 	return nil, ErrFull
 }
 
-// charge counts a new region against the budget, unless the heap is at a new peak. It costs far more if
-// the trade was likely in vain: the region is like one that was just given back, or nothing else is live.
-func (b *whole) charge(q request, bytes uint64) {
+// spend counts a new region against the budget if it takes the place of others, and the heap is not at a new
+// peak. It costs far more if the trade was likely in vain: the region is like one that was just given back,
+// or nothing else is live.
+func (b *whole) spend(q request, bytes uint64) {
 	h := b.heap
 	switch {
-	case h.taken+q.size > h.budget.peakTaken, b.released == [len(b.released)]uint64{}:
+	case h.taken+q.size > h.budget.peakTaken, b.released[0] == 0:
 	case slices.Contains(b.released[:], bytes), h.taken < maxRegion && q.class == large:
 		h.budget.wasted()
 	default:
@@ -140,14 +148,14 @@ func (b *whole) charge(q request, bytes uint64) {
 }
 
 // regionBytes is the size of a new region, for a block that needs so many bytes.
-func (b *whole) regionBytes(q request, needed uint64, busy bool) uint64 {
+func (b *whole) regionBytes(q request, needed uint64) uint64 {
 	h, g := b.heap, q.cache.group
 	usual := floorPowerOfTwo(min(max(g.pages.Bytes()/regionShare, minRegion), maxRegion, g.limit/regionShare))
 	if q.size < usual {
 		// Programs repeat their sizes, so a multiple of this one is likely to be filled.
 		return max(ranges.AlignUp(usual-usual%q.size, b.Granule), needed)
 	}
-	if peak := h.budget.peakWith(h.taken + q.size); busy && h.held.Bytes > peak+peak/2 {
+	if peak := h.budget.peakWith(h.taken + q.size); q.makeDo && !q.pastLimit && h.held.Bytes > peak+peak/2 && needed > b.largest {
 		return floorPowerOfTwo(2*needed - 1)
 	}
 	return needed
@@ -157,25 +165,33 @@ func (b *whole) regionBytes(q request, needed uint64, busy bool) uint64 {
 // too busy for that.
 func (b *whole) makeWay(q request, bytes uint64) bool {
 	h, g := b.heap, q.cache.group
-	most := h.budget.peakWith(h.taken+q.size) + b.spare(q.size)
+	peak := h.budget.peakWith(h.taken + q.size)
+	most := peak + b.spare(q.size)
+	if h.budget.overdrawn() && slices.Contains(b.released[:], bytes) {
+		most += peak // the workload goes back and forth between two shapes
+	}
 	enough := func() bool { return bytes <= g.room() && h.held.Bytes+bytes <= most }
 	if enough() {
 		return true
 	}
-	// To wait is worth about as long as a new region takes, if there is no old one to make do with.
-	const nanosecondsPerKiB = 64
+	// A last copy is worth waiting for, if there is a region to give back and none to make do with.
 	var patience time.Duration
-	if g.bestWindow(&q).first == nil && slices.ContainsFunc(h.groups, func(g *Group) bool { return g.idleRegion() != nil }) {
-		patience = time.Millisecond + time.Duration(bytes>>10*nanosecondsPerKiB)
+	if g.clean.fit(&q) == nil && g.idleRegion() != nil {
+		patience = time.Millisecond
 	}
-	if !b.idle(patience) {
-		return false
+	busy := !b.idle(patience)
+	if !busy {
+		h.promote(fence.NewRound(), nil)
 	}
-	h.promote(fence.NewRound(), nil)
 	for _, other := range slices.Concat([]*Group{g}, h.groups) {
-		_ = b.releaseUntil(other, enough) // the region stays in use, and Trim reports it
+		for !busy && !enough() && other.idleRegion() != nil {
+			if b.releaseRegion(other) != nil {
+				break // the region stays in use, and Trim reports it
+			}
+			busy = !enough() && !b.idle(0)
+		}
 	}
-	return true
+	return !busy
 }
 
 // add returns the free range of a new region.
@@ -188,6 +204,7 @@ func (b *whole) add(q request, bytes uint64) (_ *ranges.Range, err error) {
 		g.pages.Refund(bytes)
 		return nil, err
 	}
+	b.largest = max(b.largest, bytes)
 	return b.admit(g, addr, bytes, q.class), nil
 }
 
@@ -199,7 +216,7 @@ func (b *whole) admit(g *Group, addr, bytes uint64, k class) *ranges.Range {
 	return r
 }
 
-// idleRegion returns a small one that is clean, or nil.
+// idleRegion returns a region that is all clean, smaller ones first, or nil.
 func (g *Group) idleRegion() *ranges.Range {
 	for r := range g.clean.atLeast(0) {
 		if r.Whole() {
@@ -209,29 +226,30 @@ func (g *Group) idleRegion() *ranges.Range {
 	return nil
 }
 
-// releaseUntil gives the driver the group's clean idle regions until there has been enough.
-func (b *whole) releaseUntil(g *Group, enough func() bool) (err error) {
-	for r := g.idleRegion(); r != nil && !enough(); r = g.idleRegion() {
-		addr, bytes, k := r.Offset, r.Size, r.Class
-		b.heap.space.Drop(r)
-		g.pages.RemoveWhole(addr) // now, since the driver may hand the address out again at once
-		b.unlocked(func() { err = b.Free(addr) })
-		if err != nil {
-			b.admit(g, addr, bytes, k)
-			return err
-		}
-		g.pages.Refund(bytes)
-		copy(b.released[1:], b.released[:])
-		b.released[0] = bytes
+// releaseRegion gives the driver the group's idleRegion.
+func (b *whole) releaseRegion(g *Group) (err error) {
+	r := g.idleRegion()
+	addr, bytes, k := r.Offset, r.Size, r.Class
+	b.heap.space.Drop(r)
+	g.pages.RemoveWhole(addr) // now, since the driver may hand the address out again at once
+	b.unlocked(func() { err = b.Free(addr) })
+	if err != nil {
+		b.admit(g, addr, bytes, k)
+		return err
 	}
+	g.pages.Refund(bytes)
+	copy(b.released[1:], b.released[:])
+	b.released[0] = bytes
 	return nil
 }
 
-func (b *whole) trim(g *Group, _ fence.Round, mayWait bool) error {
-	if !mayWait && (g.idleRegion() == nil || !b.idle(0)) {
-		return nil
+func (b *whole) release(g *Group, _ fence.Round) (err error) {
+	for err == nil && g.idleRegion() != nil {
+		err = b.releaseRegion(g)
 	}
-	return b.releaseUntil(g, func() bool { return false })
+	return err
 }
+
+func (b *whole) releasesAtOnce() bool { return b.Idle(0) }
 
 func (b *whole) close(g *Group) error { return g.pages.Close(b.Free) }

@@ -69,6 +69,11 @@ func TestSizesThatRepeatStopTradingRegions(t *testing.T) {
 	calls := r.device.calls
 	step()
 	r.Equal(calls, r.device.calls)
+
+	r.alloc(kib, 0)
+	r.alloc(10*mib, 0)
+	r.trim()
+	r.Less(r.device.used, uint64(200*mib), "survivors keep the largest region")
 }
 
 func TestBusyDeviceIsGivenNothingBackAndFewRegionsAreAdded(t *testing.T) {

@@ -32,6 +32,7 @@ type frame struct {
 
 type segment struct {
 	addr, bytes uint64
+	rank        uint64  // of its first address
 	slots       []*Page // one for each granule, up to the last that is mapped
 	whole       *Page
 }
@@ -51,6 +52,7 @@ type Table struct {
 	segments []*segment // by address
 	strays   []*frame   // that the driver refused to take back
 	bytes    uint64
+	ranked   uint64 // the addresses of all segments so far
 }
 
 // New returns a Table with no segment.
@@ -80,6 +82,13 @@ func (t *Table) SegmentAt(addr uint64) uint64 {
 		return t.segments[i].addr
 	}
 	return addr
+}
+
+// Rank orders the addresses of the segments as if each lay above the one before. The system may put them
+// anywhere, and a choice that followed the addresses themselves would differ from run to run.
+func (t *Table) Rank(addr uint64) uint64 {
+	i, _ := t.search(addr)
+	return t.segments[i].rank + addr - t.segments[i].addr
 }
 
 // Within yields the pages that lie wholly between two addresses, lowest first, up to the first gap.
@@ -122,6 +131,7 @@ func (t *Table) search(addr uint64) (index int, found bool) {
 }
 
 func (t *Table) add(s *segment) {
+	s.rank, t.ranked = t.ranked, t.ranked+s.bytes
 	i, _ := t.search(s.addr)
 	t.segments = slices.Insert(t.segments, i, s)
 }

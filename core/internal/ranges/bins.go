@@ -22,8 +22,8 @@ const (
 // The zero Bins is empty.
 type Bins struct {
 	bytes uint64
-	// recent is the size of the ranges whose stamps are above settled. None is above newest.
-	recent, settled, newest uint64
+	// recent is the size of the ranges whose stamps are above aged. None is above newest.
+	recent, aged, newest uint64
 
 	usedRows uint64
 	usedBins [rows]uint32
@@ -40,12 +40,12 @@ func binOf(size uint64) uint {
 // Bytes is the total size of the ranges.
 func (b *Bins) Bytes() uint64 { return b.bytes }
 
-// Recent returns the size of the ranges whose stamps are newer than any at the last Settle, and a
+// Recent returns the size of the ranges whose stamps are newer than any at the last Age, and a
 // stamp that is no older than theirs.
 func (b *Bins) Recent() (bytes, stamp uint64) { return b.recent, b.newest }
 
-// Settle makes Recent leave out every stamp so far.
-func (b *Bins) Settle() { b.recent, b.settled = 0, b.newest }
+// Age makes Recent leave out every stamp so far.
+func (b *Bins) Age() { b.recent, b.aged = 0, b.newest }
 
 // Find returns a close fit for size and leaves it in place, or returns nil.
 func (b *Bins) Find(size uint64) *Range {
@@ -119,7 +119,7 @@ func (b *Bins) insert(r *Range) {
 	b.usedBins[bin/columns] |= 1 << (bin % columns)
 	b.usedRows |= 1 << (bin / columns)
 	b.bytes += r.Size
-	if r.Stamp > b.settled {
+	if r.Stamp > b.aged {
 		b.recent += r.Size
 		b.newest = max(b.newest, r.Stamp)
 	}
@@ -128,7 +128,7 @@ func (b *Bins) insert(r *Range) {
 func (b *Bins) remove(r *Range) {
 	r.bins = nil
 	b.bytes -= r.Size
-	if r.Stamp > b.settled {
+	if r.Stamp > b.aged {
 		b.recent -= r.Size
 	}
 	if r.nextFree != nil {
@@ -151,7 +151,7 @@ func (b *Bins) remove(r *Range) {
 func (b *Bins) Check() error {
 	var bytes, recent uint64
 	for r := range b.All() {
-		if bytes += r.Size; r.Stamp > b.settled {
+		if bytes += r.Size; r.Stamp > b.aged {
 			recent += r.Size
 		}
 		switch {
