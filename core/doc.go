@@ -21,7 +21,7 @@
 //  1. The stream's handle leads to its lane: the timeline and the cache of the stream as it is
 //     now, inside a capture or outside (lane.go).
 //  2. The cache carves the block from memory that this stream freed, or that is idle everywhere.
-//     Failing that the heap maps pages, moving idle ones first (internal/heap).
+//     Failing that the heap maps pages, new or idle ones (internal/heap).
 //  3. At the limit, the ladder makes room (ladder.go).
 //
 // # Guarding

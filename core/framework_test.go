@@ -134,6 +134,7 @@ func TestWarmUpResultThatIsDroppedInACaptureStaysUntilTheMemoryIsWanted(t *testi
 		"by a trim":                      func(f tenant, _, _ core.Stream) { f.trimsToNothing() },
 		"by a request that does not fit": func(f tenant, _, other core.Stream) { f.take(32*mib, other) },
 		"by its stream": func(f tenant, own, _ core.Stream) {
+			f.needVirtualMemory()
 			f.take(20*mib, own)
 			f.Equal(56*mib, f.stats().ReservedBytes)
 		},

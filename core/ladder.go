@@ -72,7 +72,13 @@ func (l *lane) climb(r request, err error) (heap.Block, error) {
 	if r.size > c.heap.Capacity() {
 		return heap.Block{}, hopeless("%s", c.explain())
 	}
-	if c.reclaim() || l.pool.unparkAll() && c.reclaim() || c.relieve() || collectGarbage() && c.reclaim() {
+	if c.reclaim() || l.pool.unparkAll() && c.reclaim() || c.relieve() {
+		return c.block, classify(c.err)
+	}
+	if r.size > c.heap.Limit() { // a framework's, which only a handler could have raised
+		return heap.Block{}, hopeless("%s", c.explain())
+	}
+	if collectGarbage() && c.reclaim() {
 		return c.block, classify(c.err)
 	}
 	_ = c.heap.ReleaseAtOnce() // what was gathered for the request, on a device that others need too

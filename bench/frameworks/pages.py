@@ -8,7 +8,7 @@ from subjects import DEFAULT, EXPANDABLE, OURS, JobError, report, start, togethe
 
 MIB, GIB = 1 << 20, 1 << 30
 # The row, its unit, and the job with its arguments.
-ROWS = [
+ROWS: list[tuple[str, str, tuple[Any, ...]]] = [
     ("M5 reserved beyond live after a trim, 200 survivors", "MiB", ("left_by_survivors",)),
     ("P1 coarse to fine, a warm round", "ms", ("time_of", "coarse_to_fine", 12)),
     ("P1 coarse to fine, reserved", "MiB", ("last_peak",)),

@@ -8,13 +8,16 @@ import textwrap
 import pytest
 
 _CUPY = """
-import sys
+import sys, types
 cuda = runtime = stream = _BaseStream = sys.modules[__name__]
-MemoryPointer = get_current_stream = getDevice = allocator = None
+get_current_stream = getDevice = allocator = None
 begin_capture = end_capture = print
 
-class BaseMemory:
-    ptr = size = device_id = 0
+BaseMemory = types.SimpleNamespace
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        pass
 
 class MemoryPool:
     def total_bytes(self):

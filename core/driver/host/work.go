@@ -3,7 +3,6 @@ package host
 import (
 	"encoding/binary"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"unsafe"
 
@@ -33,31 +32,16 @@ func (d *device) Copy(dst, src, bytes uint64, s driver.Stream) error {
 }
 
 func (d *device) CopyFromHost(dst uint64, src []byte, s driver.Stream) error {
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	return d.copyAndWait(dst, pin(&pinner, src), len(src), s)
+	return d.runAndWait(s, dst, len(src), func() { copy(view(dst, uint64(len(src))), src) })
 }
 
 func (d *device) CopyToHost(dst []byte, src uint64, s driver.Stream) error {
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	return d.copyAndWait(pin(&pinner, dst), src, len(dst), s)
+	return d.runAndWait(s, src, len(dst), func() { copy(dst, view(src, uint64(len(dst)))) })
 }
 
-// pin returns an address of the slice that holds until the pinner lets go.
-func pin(pinner *runtime.Pinner, data []byte) uint64 {
-	if len(data) == 0 {
-		return 0
-	}
-	pinner.Pin(&data[0])
-	return uint64(uintptr(unsafe.Pointer(&data[0])))
-}
-
-func (d *device) copyAndWait(dst, src uint64, bytes int, s driver.Stream) error {
-	if bytes == 0 {
-		return nil
-	}
-	if err := d.Copy(dst, src, uint64(bytes), s); err != nil {
+// runAndWait is for copies of Go's own memory, which must not be named by its address.
+func (d *device) runAndWait(s driver.Stream, addr uint64, bytes int, fn func()) error {
+	if err := d.queue(s, operation{kind: copyOp, dst: addr, bytes: uint64(bytes), fn: fn}); err != nil {
 		return err
 	}
 	return d.SynchronizeStream(s)
@@ -107,10 +91,14 @@ func (d *device) write(op *operation) {
 	defer func() {
 		debug.SetPanicOnFault(false)
 		if cause := recover(); cause != nil {
-			err := fmt.Errorf("illegal address in a write of %d bytes to %#x: %v", op.bytes, op.dst, cause)
+			err := fmt.Errorf("illegal address in a copy or fill of %d bytes at %#x: %v", op.bytes, op.dst, cause)
 			d.fault.CompareAndSwap(nil, &err)
 		}
 	}()
+	if op.fn != nil {
+		op.fn()
+		return
+	}
 	dst := view(op.dst, op.bytes)
 	if op.kind == copyOp {
 		copy(dst, view(op.src, op.bytes))

@@ -124,7 +124,13 @@ func (h *Heap) Capacity() uint64 {
 	return ranges.AlignDown(min(h.limit, h.capacity), h.granule)
 }
 
-// most is what the heap may hold now.
+// Limit is Capacity under the ceiling too.
+func (h *Heap) Limit() uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.most()
+}
+
 func (h *Heap) most() uint64 {
 	return ranges.AlignDown(min(h.limit, max(h.ceiling, h.held.Bytes), h.capacity), h.granule)
 }

@@ -178,7 +178,8 @@ CASE(a_graph_keeps_an_older_tensor_that_is_dropped_in_its_capture) {
   copy(out, older, stream);
   older.clear();
   EXPECT(graph.end());
-  EXPECT(!overlap(addressOf(takeOn(stream, 8 * kMiB)), captured, 8 * kMiB));
+  C10_CUDA_CHECK(cudaDeviceSynchronize());
+  EXPECT(!overlap(addressOf(takeOn(newStream(), 8 * kMiB)), captured, 8 * kMiB));
 }
 
 CASE(a_failed_capture_loses_no_block_and_does_not_strand_memory) {
