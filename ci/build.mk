@@ -21,12 +21,13 @@ lint-python: $(VENV)/mypy
 	$(VENV)/mypy
 	MYPYPATH=python $(VENV)/mypy examples
 
-# A device with no virtual memory, and the oldest driver.
+# A device with no virtual memory, and the oldest driver. On that, a guard after an export blocks the host.
 test-lesser-devices: build/bindings/scenarios-c build/fake-cuda
-	for mode in GPUPOOL_VIRTUAL_MEMORY=0 GPUPOOL_CUDA_VERSION=12.2; do \
-		env $$mode $(GO) test ./core && \
-		env $$mode bindings/with-fake-cuda.sh bindings/play.sh build/bindings/scenarios-c || exit; \
-	done
+	GPUPOOL_VIRTUAL_MEMORY=0 $(GO) test ./core
+	GPUPOOL_VIRTUAL_MEMORY=0 bindings/with-fake-cuda.sh $< bindings/scenarios
+	GPUPOOL_CUDA_VERSION=12.2 $(GO) test ./core
+	rm -rf build/old-scenarios && cp -r bindings/scenarios build/old-scenarios && rm build/old-scenarios/exports.txt
+	GPUPOOL_CUDA_VERSION=12.2 bindings/with-fake-cuda.sh $< build/old-scenarios
 
 test-race:
 	$(GO) test -race ./...
