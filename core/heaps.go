@@ -39,15 +39,17 @@ func hostMemoryBytes() uint64 {
 // idleWithin reports whether the context has no work queued, or runs out of it within about so long.
 func (p *pool) idleWithin(patience time.Duration) bool {
 	queued := p.queuedWork()
-	for backoff := (fence.Backoff{}); !fence.NewRound().AllPassed(queued); {
-		if patience <= 0 {
-			return false
-		}
+	if fence.NewRound().AllPassed(queued) {
+		return true
+	}
+	for backoff := (fence.Backoff{}); patience > 0; {
 		pause := backoff.Next()
 		patience -= pause
-		time.Sleep(pause)
+		if time.Sleep(pause); fence.NewRound().AllPassed(queued) {
+			return p.idleWithin(0) // other threads may have queued more meanwhile
+		}
 	}
-	return true
+	return false
 }
 
 // queuedWork covers the whole context only where that can break no capture: a framework announces its own.

@@ -75,7 +75,8 @@ func (l *lane) climb(r request, err error) (heap.Block, error) {
 	if c.reclaim() || l.pool.unparkAll() && c.reclaim() || c.relieve() {
 		return c.block, classify(c.err)
 	}
-	if r.size > c.heap.Limit() { // a framework's, which only a handler could have raised
+	// A handler may raise a framework's limit, so only now is a request above that known to be hopeless.
+	if r.size > c.heap.Ceiling() {
 		return heap.Block{}, hopeless("%s", c.explain())
 	}
 	if collectGarbage() && c.reclaim() {
@@ -202,10 +203,10 @@ func (c *ladder) round() bool {
 	if c.await(c.heap.Pending()) || c.try() {
 		return true
 	}
-	if !c.fits || c.heap.Remaps() && !errors.Is(c.err, heap.ErrNoAddresses) {
+	if !c.fits {
 		return false
 	}
-	_ = c.heap.Release() // idle regions, or segments, that are too small may be all that stands in the way
+	_ = c.heap.Release() // idle pages, regions or segments of the wrong size may be all that stands in the way
 	return c.try()
 }
 

@@ -2,7 +2,9 @@ package core_test
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -116,6 +118,26 @@ func TestThreadsTakeTurnsUnderAPinnedLimit(t *testing.T) {
 		})
 	}
 	r.NoError(threads.Wait())
+}
+
+func TestPinnedRequestThatCannotFitFailsBesideStagingTraffic(t *testing.T) {
+	r := openRig(t, testDriver, core.PoolOptions{PinnedLimit: 24 * mib})
+	s := r.stream()
+	r.put(r.stage(s), 16*mib, 1)
+	b, data := r.alloc(200*kib, s), make([]byte, 200*kib)
+	var failed atomic.Bool
+	var traffic errgroup.Group
+	traffic.Go(func() (err error) {
+		for deadline := time.Now().Add(patience); err == nil && !failed.Load(); err = b.Upload(data, s, 0) {
+			if time.Now().After(deadline) {
+				return errors.New("the request goes on for as long as the traffic does")
+			}
+		}
+		return err
+	})
+	r.refused(errOf(r.pool.Alloc(12*mib, 1, 0, pinned)), core.ErrOutOfMemory)
+	failed.Store(true)
+	r.NoError(traffic.Wait())
 }
 
 func TestGivingPinnedMemoryBackBreaksNoUnseenCapture(t *testing.T) {

@@ -36,7 +36,7 @@ type pool struct {
 	pinnedCache  *heap.Cache
 	pinnedLimit  int // as the user gave it
 	staging      staging
-	gates        [MemoryPinned + 1]gate.Gate // that every request passes, but staging's for pinned memory
+	gates        [MemoryPinned + 1]gate.Gate // that every request passes
 
 	limit  atomic.Int64 // as the user gave it
 	shared atomic.Bool  // it is a default pool

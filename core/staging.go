@@ -41,11 +41,11 @@ type chunk struct {
 
 // staging divides a group of the pinned heap into chunks. Its limit is that group's.
 type staging struct {
-	pool         *pool
-	limit        uint64
-	largestChunk uint64 // but for one that a single allocation needs; it leaves room under the limit for a few
-	group        *heap.Group
-	cache        *heap.Cache
+	pool            *pool
+	limit           uint64
+	largestChunk    uint64 // but for one that a single allocation needs; it leaves room under the limit for a few
+	group           *heap.Group
+	cache, overflow *heap.Cache
 	// lent and returned count the chunks that transfers took, which come back unasked.
 	lent, returned atomic.Uint64
 
@@ -58,7 +58,7 @@ func (s *staging) init(p *pool, limit int) {
 	s.pool, s.limit = p, ranges.AlignDown(uint64(cmp.Or(limit, defaultStagingLimit)), ranges.Unit)
 	s.largestChunk = ranges.AlignDown(min(min(s.limit, p.pinned.Capacity())/4, maxChunk), ranges.Unit)
 	s.group = p.pinned.NewGroup(s.limit)
-	s.cache = s.group.NewCache(nil, heap.ForNone)
+	s.cache, s.overflow = s.group.NewCache(nil, heap.ForNone), s.group.NewOverflow()
 }
 
 // hostBytes views pinned memory, which Go's collector knows nothing of.
@@ -99,6 +99,7 @@ func (s *staging) open(l *lane, bytes, outgrown uint64, lend bool) (_ *chunk, er
 	}
 	size = ranges.AlignUp(max(bytes, min(uint64(1)<<bits.Len64(size-1), s.largestChunk)), ranges.Unit)
 
+	s.pool.gates[MemoryPinned].Pass(nil)
 	var host heap.Block
 	if !lend {
 		host, err = s.forTransaction(l, size)
@@ -148,8 +149,8 @@ func (s *staging) forTransaction(l *lane, size uint64) (heap.Block, error) {
 			return b, fail(ErrOutOfMemory, "open transactions leave no room for %s under the staging limit, %s",
 				sized(size), sized(s.limit))
 		}
-		if b, err = s.cache.AllocPastLimit(size, ranges.Unit); err != nil {
-			return l.climb(request{size, size, ranges.Unit, MemoryPinned, s.cache}, err)
+		if b, err = s.overflow.Alloc(size, ranges.Unit); err != nil {
+			return l.climb(request{size, size, ranges.Unit, MemoryPinned, s.overflow}, err)
 		}
 	}
 	return b, classify(err)

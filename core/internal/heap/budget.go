@@ -10,7 +10,7 @@ import (
 // size. It counts in bytes allocated and never by the clock, so a replay decides as the run did.
 //
 // The heap creates pages until it holds a little more than was ever taken. Beyond that it moves idle
-// ones, and allocations pay for the moves. A workload that falls behind with that is let hold more, so
+// ones, and allocations pay for the moves. Where a workload falls behind with that, the heap may hold more, so
 // that it soon has nothing to move: all at once if it is seen to repeat itself, and otherwise bit by bit.
 // A trim starts the budget afresh.
 type budget struct {
@@ -60,7 +60,7 @@ var stages = [...]struct{ debt, share uint64 }{
 func (b *budget) allocated(size, taken uint64) {
 	b.turnover += size
 	b.debt -= min(b.debt, size)
-	if b.rhythm.follow(taken, b.peakTaken, b.turnover) && b.debt > littleDebt && b.stage < repeatingStage {
+	if b.rhythm.follow(taken, b.turnover) && b.debt > littleDebt && b.stage < repeatingStage {
 		b.stage, b.debt = repeatingStage, stages[repeatingStage].debt
 	}
 	b.peakTaken = max(b.peakTaken, taken)
@@ -71,7 +71,7 @@ func (b *budget) allocated(size, taken uint64) {
 
 func (e *epoch) moved(pageBytes uint64) { e.owe(movePrice + pricePerByte*pageBytes) }
 
-// wasted is for calls that the workload is about to undo. A few dozen overdraw the budget.
+// wasted is for calls that the workload is about to undo. Sixty-four overdraw the budget.
 func (e *epoch) wasted() { e.owe(stages[1].debt / 64) }
 
 func (e *epoch) owe(bytes uint64) {

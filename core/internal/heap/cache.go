@@ -37,13 +37,14 @@ const (
 
 // Cache is one stream's way into a group.
 type Cache struct {
-	heap  *Heap
-	group *Group
-	line  *fence.Timeline // nil for allocations that name no stream, which take only clean memory
-	slabs Slabs
+	heap      *Heap
+	group     *Group
+	line      *fence.Timeline // nil for allocations that name no stream, which take only clean memory
+	slabs     Slabs
+	overflows bool
 
-	hoarding, pending roster.Place[Cache]
-	inLimbo           uint64 // guarded by limbo's lock
+	hoarding, unpassed roster.Place[Cache]
+	inLimbo            uint64 // guarded by limbo's lock
 
 	mu        sync.Mutex
 	space     ranges.Space // a region per slab, whose Parent is the heap's range
@@ -71,6 +72,14 @@ func (g *Group) NewCache(line *fence.Timeline, slabs Slabs) *Cache {
 	return c
 }
 
+// NewOverflow returns a cache for blocks that are within the group's limit, but have regions in their way: those
+// are partly in use, or the device is too busy to take them back. It lets the regions reach twice the limit.
+func (g *Group) NewOverflow() *Cache {
+	c := g.NewCache(nil, ForNone)
+	c.overflows = true
+	return c
+}
+
 // Heap is the one that takes the cache's blocks back.
 func (c *Cache) Heap() *Heap { return c.heap }
 
@@ -81,15 +90,6 @@ func (c *Cache) Alloc(size, align uint64) (Block, error) {
 		return b, nil
 	}
 	return c.allocSlow(size, align)
-}
-
-// AllocPastLimit is Alloc for a group whose blocks are within its limit, but whose regions are in the way: they
-// are partly in use, or the device is too busy to take them back. It lets the regions reach twice the limit.
-func (c *Cache) AllocPastLimit(size, align uint64) (Block, error) {
-	q := c.lockedRequest(size, align)
-	q.pastLimit = true
-	r, err := c.heap.obtain(q, size, fence.NewRound())
-	return c.block(r), err
 }
 
 // Reuse is the fast path of Alloc: one lock, and no driver. It is safe even beside Close.

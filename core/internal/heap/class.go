@@ -15,8 +15,8 @@ const (
 	tiny  class = iota // blocks up to maxTiny
 	small              // up to maxSmall
 	large
-	// giant is the class of the ranges that lie on pages too large for the others. Only large blocks use
-	// them, and unless the heap is about to be trimmed, only very large ones.
+	// giant is the class of the ranges that lie on pages too large for the others. Only very large blocks
+	// use them, and fairly large ones if the heap is about to be trimmed.
 	giant
 	classes
 )
@@ -47,7 +47,6 @@ type request struct {
 	sated bool
 	// lastResort accepts any range that fits. makeDo accepts one that the backing would rather trade.
 	lastResort, makeDo bool
-	pastLimit          bool // see AllocPastLimit
 }
 
 // request needs the heap's lock.
@@ -59,7 +58,7 @@ func (c *Cache) request(size, align uint64) request {
 		q.class, q.lowest, q.highest = small, small, small
 	case middling(size):
 		q.lowest = small
-	case k == large && (size >= h.giantFrom || h.budget.cycling):
+	case k == large && (size >= h.giantFrom || h.budget.cycling && size > 2*h.ordinaryPage):
 		q.highest = giant
 	}
 	return q

@@ -16,6 +16,8 @@ type Group struct {
 	// belowPeak is how far each class is below the most that it has taken since the last trim.
 	belowPeak     [classes]uint64
 	middlingFreed uint64 // the same, for middling blocks
+	// overgrown is how far each class has grown the heap past its allowance since then.
+	overgrown [classes]uint64
 
 	// Only the paged backing uses these.
 	homes   [2]home
@@ -36,6 +38,11 @@ func (g *Group) Taken() uint64 {
 	g.heap.mu.Lock()
 	defer g.heap.mu.Unlock()
 	return g.taken
+}
+
+// mayTake reports whether the limits allow for so many bytes more in blocks.
+func (g *Group) mayTake(size uint64) bool {
+	return g.taken+size <= g.limit && g.heap.taken+size <= g.heap.most()
 }
 
 // room is how far the limits let the group grow.
@@ -95,25 +102,28 @@ func (g *Group) sliverFor(q request) *ranges.Range {
 	return nil
 }
 
+// belowPeakOf returns the count for a range of some size that holds blocks of a class.
+func (g *Group) belowPeakOf(k class, size uint64) *uint64 {
+	if k != tiny && middling(size) {
+		return &g.middlingFreed
+	}
+	return &g.belowPeak[k]
+}
+
 // count notes that a request has been met.
 func (g *Group) count(q *request) {
 	h, size := g.heap, q.size
 	g.taken += size
-	g.belowPeak[q.class] -= min(g.belowPeak[q.class], size)
+	below := g.belowPeakOf(q.class, size)
+	*below -= min(*below, size)
 	h.taken += size
-	if middling(size) {
-		g.middlingFreed -= min(g.middlingFreed, size)
-	}
 	h.budget.allocated(size, h.taken)
 	h.raiseQuota(q.cache, size)
 }
 
 // giveBack frees a taken range that held blocks of a class, and that owner's stream uses until stamp.
 func (g *Group) giveBack(r *ranges.Range, k class, owner *Cache, stamp uint64) {
-	g.belowPeak[k] += r.Size
-	if k == large && middling(r.Size) {
-		g.middlingFreed += r.Size
-	}
+	*g.belowPeakOf(k, r.Size) += r.Size
 	g.taken -= r.Size
 	g.heap.taken -= r.Size
 	r.Stamp = stamp

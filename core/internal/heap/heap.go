@@ -88,13 +88,14 @@ type Heap struct {
 	// largestPage is, for each class, the largest page that its blocks may lie on while there is a choice.
 	largestPage [classes]uint64
 	// ordinaryPage is the largest that a small block is ever put on by choice.
-	ordinaryPage uint64
-	giantFrom    uint64 // the least size of a block that may use the giant class
-	limbo        limbo
+	ordinaryPage   uint64
+	largestMovable uint64 // zero if no page can move
+	giantFrom      uint64 // the least size of a block that may use the giant class
+	limbo          limbo
 
 	hoarders roster.Queue[Cache] // may have free ranges in their slabs
-	pending  roster.Queue[Cache] // may have ranges whose stamps have not passed
-	tallying sync.Mutex          // held by whoever drains pending
+	unpassed roster.Queue[Cache] // may have ranges whose stamps have not passed
+	tallying sync.Mutex          // held by whoever drains unpassed
 
 	mu           sync.Mutex
 	limit        uint64
@@ -111,12 +112,6 @@ type Heap struct {
 	peakPending  uint64
 }
 
-// Remaps reports whether idle pages can be moved. If not, only Release makes them of use to a larger block.
-func (h *Heap) Remaps() bool {
-	_, remaps := h.backing.(*paged)
-	return remaps
-}
-
 // Capacity is the most that the heap could ever hold under its limit.
 func (h *Heap) Capacity() uint64 {
 	h.mu.Lock()
@@ -124,8 +119,8 @@ func (h *Heap) Capacity() uint64 {
 	return ranges.AlignDown(min(h.limit, h.capacity), h.granule)
 }
 
-// Limit is Capacity under the ceiling too.
-func (h *Heap) Limit() uint64 {
+// Ceiling is the most that the heap may hold now: its Capacity, unless SetCeiling has said less.
+func (h *Heap) Ceiling() uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.most()

@@ -129,6 +129,36 @@ func TestHostThatIsFarAheadChangesSizesWithoutDoubling(t *testing.T) {
 	r.Less(r.peakReserved(), r.peak+r.peak/8)
 }
 
+func TestTinySurvivorKeepsNoGiantPageOfAStreamThatLags(t *testing.T) {
+	for _, whole := range []bool{false, true} {
+		r := newRig(t, setting{lag: 1000, whole: whole})
+		r.free(r.alloc(8*gib, 0))
+		r.free(r.alloc(8*gib, 1))
+		r.alloc(kib, 0)
+		r.trim()
+		r.LessOrEqual(r.device.used, uint64(16*mib))
+	}
+}
+
+func TestOnlyEvenReturnsToOnePeakAreARhythm(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for name, c := range map[string]struct {
+		jitter, growth uint64
+		repeats        bool
+	}{"even": {1, 0, true}, "uneven": {100 * gib, 0, false}, "growing": {1, 3 * mib, false}} {
+		var r rhythm
+		now, peak, repeats := uint64(0), uint64(gib), false
+		for range 200 {
+			now, peak = now+50*gib+random.Uint64N(c.jitter), peak+c.growth
+			r.follow(0, now)
+			repeats = r.follow(peak, now) || repeats
+		}
+		if repeats != c.repeats {
+			t.Errorf("%s: repeats is %t", name, repeats)
+		}
+	}
+}
+
 func TestSmallHeapThatRepeatsStopsMovingPages(t *testing.T) {
 	r := newRig(t, setting{})
 	round := func() {

@@ -39,7 +39,9 @@ func (h *Heap) obtain(q request, wanted uint64, round fence.Round) (*ranges.Rang
 	}
 	h.peakPending = max(h.peakPending, inLimbo+h.freedBytes())
 	ample.sated = h.sated(&q)
+	allowed := max(h.held.Bytes, h.budget.allowance(h.taken+wanted))
 	r, err := h.backing.grow(ample, round)
+	g.overgrown[q.class] += max(h.held.Bytes, allowed) - allowed
 	if errors.Is(err, ErrFull) && ample != q {
 		r, err = h.backing.grow(q, round)
 	}
@@ -73,14 +75,21 @@ func (g *Group) fitOrConvert(q request, asked bool) *ranges.Range {
 	} else if asked && q.class == small {
 		own = max(own, h.ordinaryPage)
 	}
-	const farShare = 16
-	if allowance := h.budget.allowance(h.taken + q.size); asked && h.held.Bytes > allowance+allowance/farShare {
-		own = NoLimit // the host is so far ahead that to wait for them to be clean would double the heap
+	if asked && g.doubling(&q) {
+		own = max(own, h.largestMovable)
 	}
 	if r := g.convertUntilFit(&q.cache.freed, own, q); r != nil || h.sated(&q) {
 		return r
 	}
 	return g.convertUntilFit(&g.clean, clean, q)
+}
+
+// doubling reports whether the host is so far ahead that the request's class is rebuilding the heap beside
+// pending pages which are too large for it.
+func (g *Group) doubling(q *request) bool {
+	const farShare = 32
+	allowance := g.heap.budget.allowance(g.heap.taken + q.size)
+	return min(g.overgrown[q.class], max(g.heap.held.Bytes, allowance)-allowance) > allowance/farShare
 }
 
 func (g *Group) convertUntilFit(s *shelves, largestPage uint64, q request) *ranges.Range {

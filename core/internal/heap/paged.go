@@ -32,7 +32,7 @@ func NewPaged(memory driver.Memory, info driver.Info, limit uint64) *Heap {
 	h := &Heap{
 		granule: granule, capacity: info.TotalBytes, limit: limit, ceiling: NoLimit,
 		largestPage:  [...]uint64{tiny: granule, small: granule, large: 8 * granule, giant: 512 * granule},
-		ordinaryPage: 8 * granule, giantFrom: 128 * granule,
+		ordinaryPage: 8 * granule, giantFrom: 128 * granule, largestMovable: 512 * granule,
 	}
 	h.backing = &paged{heap: h, memory: memory, probes: pages.New(memory, granule, new(pages.Total))}
 	return h
@@ -64,7 +64,7 @@ func (b *paged) freeBytes() uint64 {
 
 func (b *paged) grow(q request, round fence.Round) (*ranges.Range, error) {
 	h, g := b.heap, q.cache.group
-	if g.taken+q.size > g.limit || h.taken+q.size > h.most() {
+	if !g.mayTake(q.size) {
 		return nil, ErrFull
 	}
 	// What fails to be given back stays out of use, and Trim reports it.

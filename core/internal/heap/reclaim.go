@@ -51,7 +51,7 @@ func (c *Cache) promote() {
 // never grows leave nothing behind.
 func (h *Heap) pruneClosed() {
 	h.mu.Lock()
-	due := max(len(h.owners), h.pending.Len()) > 4*len(h.caches.All())+16
+	due := max(len(h.owners), h.unpassed.Len()) > 4*len(h.caches.All())+16
 	if due {
 		h.promote(fence.NewRound(), nil)
 	}
@@ -149,7 +149,7 @@ func (h *Heap) Trim() error {
 	defer h.mu.Unlock()
 	h.budget.trimmed(h.taken, before-min(before, h.held.Bytes))
 	for _, g := range h.groups {
-		g.belowPeak, g.middlingFreed = [classes]uint64{}, 0
+		g.belowPeak, g.middlingFreed, g.overgrown = [classes]uint64{}, 0, [classes]uint64{}
 	}
 	return err
 }

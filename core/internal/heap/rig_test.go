@@ -77,9 +77,11 @@ func (r *rig) try(size uint64, stream int) (Block, error) {
 	c := r.cache(stream)
 	b, err := c.Alloc(size, ranges.Unit)
 	if errors.Is(err, ErrFull) {
-		if r.finishWork(size); !r.heap.Remaps() || errors.Is(err, ErrNoAddresses) {
-			r.NoError(r.heap.Trim())
-		}
+		r.finishWork(size)
+		b, err = c.Alloc(size, ranges.Unit)
+	}
+	if errors.Is(err, ErrFull) {
+		r.NoError(r.heap.Release())
 		b, err = c.Alloc(size, ranges.Unit)
 	}
 	if err != nil {

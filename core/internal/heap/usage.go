@@ -34,7 +34,7 @@ func (c *Cache) pends() bool { return c.line != nil && !c.line.OfContext() }
 
 func (c *Cache) notePending() {
 	if c.pends() {
-		c.heap.pending.Add(&c.pending, c)
+		c.heap.unpassed.Add(&c.unpassed, c)
 	}
 }
 
@@ -43,7 +43,7 @@ func (h *Heap) tally() (pending uint64) {
 	round := fence.NewRound()
 	h.tallying.Lock()
 	defer h.tallying.Unlock()
-	for c := range h.pending.Drain {
+	for c := range h.unpassed.Drain {
 		if bytes, _ := c.tally(round); bytes > 0 {
 			pending += bytes
 			c.notePending()

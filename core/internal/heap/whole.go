@@ -31,9 +31,11 @@ type whole struct {
 	Regions
 	heap *Heap
 	// growing keeps threads that run short together from each adding a region. It comes before the heap's lock.
-	growing  sync.Mutex
-	largest  uint64    // of the regions so far
-	released [8]uint64 // the sizes of the regions last given back
+	growing sync.Mutex
+	// releasing, likewise before it, keeps release from returning while another call has a region on its way back.
+	releasing sync.Mutex
+	largest   uint64    // of the regions so far
+	released  [8]uint64 // the sizes of the regions last given back
 }
 
 // A region for several blocks is a share of what its group holds, since each costs up to a millisecond.
@@ -100,22 +102,21 @@ func (b *whole) wastes(q request, r *ranges.Range) bool {
 }
 
 func (b *whole) grow(q request, _ fence.Round) (*ranges.Range, error) {
-	h, g := b.heap, q.cache.group
+	g := q.cache.group
 	b.unlocked(b.growing.Lock)
 	defer b.growing.Unlock()
 	needed := ranges.AlignUp(q.size+q.align-min(q.align, b.Align), b.Granule)
-	overLimit := func() bool { return g.taken+q.size > g.limit || h.taken+q.size > h.most() }
-	if !q.lastResort && !overLimit() {
+	if !q.lastResort && g.mayTake(q.size) {
 		q.makeDo = !b.makeWay(q, needed)
 	}
-	if overLimit() {
+	if !g.mayTake(q.size) {
 		return nil, ErrFull
 	}
 	if r := g.fitAcross(q); r != nil { // also if another thread has added a region meanwhile
 		return r, nil
 	}
 	limit := g.limit
-	if q.pastLimit {
+	if q.cache.overflows {
 		limit *= 2
 	}
 	for _, bytes := range slices.Compact([]uint64{b.regionBytes(q, needed), needed}) {
@@ -123,7 +124,9 @@ func (b *whole) grow(q request, _ fence.Round) (*ranges.Range, error) {
 			continue
 		}
 		r, err := b.add(q, bytes)
-		if err == nil {
+		if err == nil && !g.mayTake(q.size) { // other threads have taken the room meanwhile
+			break
+		} else if err == nil {
 			b.spend(q, bytes)
 			return g.take(&q, r), nil
 		} else if !errors.Is(err, driver.ErrOutOfMemory) {
@@ -155,7 +158,7 @@ func (b *whole) regionBytes(q request, needed uint64) uint64 {
 		// Programs repeat their sizes, so a multiple of this one is likely to be filled.
 		return max(ranges.AlignUp(usual-usual%q.size, b.Granule), needed)
 	}
-	if peak := h.budget.peakWith(h.taken + q.size); q.makeDo && !q.pastLimit && h.held.Bytes > peak+peak/2 && needed > b.largest {
+	if peak := h.budget.peakWith(h.taken + q.size); q.makeDo && !q.cache.overflows && h.held.Bytes > peak+peak/2 && needed > b.largest {
 		return floorPowerOfTwo(2*needed - 1)
 	}
 	return needed
@@ -170,11 +173,14 @@ func (b *whole) makeWay(q request, bytes uint64) bool {
 	if h.budget.overdrawn() && slices.Contains(b.released[:], bytes) {
 		most += peak // the workload goes back and forth between two shapes
 	}
-	enough := func() bool { return bytes <= g.room() && h.held.Bytes+bytes <= most }
-	if enough() {
+	// Another group's regions are of no help against this one's limit.
+	enough := func(from *Group) bool {
+		return h.held.Bytes+bytes <= min(most, h.most()) && (from != g || bytes <= g.room())
+	}
+	if enough(g) {
 		return true
 	}
-	// A last copy is worth waiting for, if there is a region to give back and none to make do with.
+	// A short wait may see the device finish, which matters if there is a region to give back and none to make do with.
 	var patience time.Duration
 	if g.clean.fit(&q) == nil && g.idleRegion() != nil {
 		patience = time.Millisecond
@@ -184,11 +190,11 @@ func (b *whole) makeWay(q request, bytes uint64) bool {
 		h.promote(fence.NewRound(), nil)
 	}
 	for _, other := range slices.Concat([]*Group{g}, h.groups) {
-		for !busy && !enough() && other.idleRegion() != nil {
+		for !busy && !enough(other) && other.idleRegion() != nil {
 			if b.releaseRegion(other) != nil {
 				break // the region stays in use, and Trim reports it
 			}
-			busy = !enough() && !b.idle(0)
+			busy = !enough(g) && !b.idle(0)
 		}
 	}
 	return !busy
@@ -244,6 +250,8 @@ func (b *whole) releaseRegion(g *Group) (err error) {
 }
 
 func (b *whole) release(g *Group, _ fence.Round) (err error) {
+	b.unlocked(b.releasing.Lock)
+	defer b.releasing.Unlock()
 	for err == nil && g.idleRegion() != nil {
 		err = b.releaseRegion(g)
 	}

@@ -85,3 +85,19 @@ func TestBusyDeviceIsGivenNothingBackAndFewRegionsAreAdded(t *testing.T) {
 	}
 	r.Less(r.peakReserved(), 3*r.peak)
 }
+
+func TestGroupAtItsLimitTakesNoRegionFromAnother(t *testing.T) {
+	r := newRig(t, setting{whole: true})
+	r.free(r.alloc(4*gib, 0))
+	r.caches[1] = r.heap.NewGroup(64*mib).NewCache(r.cache(0).line, ForNone)
+	var others []Block
+	for i := range 32 {
+		if b := r.alloc(2*mib, 1); i%2 == 0 {
+			others = append(others, b)
+		}
+	}
+	r.free(others...)
+	_, err := r.caches[1].Alloc(30*mib, 256)
+	r.ErrorIs(err, ErrFull)
+	r.Greater(r.device.used, uint64(4*gib))
+}

@@ -27,8 +27,8 @@ func (g *Group) bestWindow(q *request) window {
 	return best
 }
 
-// eachSeam visits the ranges that a window must include, if it is more than one clean range, which fit would
-// have found. Of a great many freed ones it visits only some, unless the request has no other hope.
+// eachSeam visits the ranges that a window must include, unless it lies in clean ranges alone: fit finds those
+// of one class. Of a great many freed ranges it visits only some. A last resort visits every free range.
 func (g *Group) eachSeam(q *request, visit func(*ranges.Range)) {
 	const mostFreed = 256
 	visitSome := func(bins *ranges.Bins, most int) {
