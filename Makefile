@@ -12,6 +12,8 @@ CFLAGS ?= -O2
 
 # Before Go 1.27, all calls from C into Go contend for one lock.
 LIBRARY_TOOLCHAIN := go1.27.3
+# Go preempts a thread with a signal, and aborts if the thread has given up its signal stack, as Rust's do at their end.
+NO_SIGNALS        := -X=runtime.godebugDefault=asyncpreemptoff=1
 WARNINGS          := -Wall -Wextra -Werror
 LIBRARY           := build/libgpupool.so
 PYTHON_MODULE     := python/gpupool/_native.abi3.so
@@ -35,7 +37,7 @@ lib: $(LIBRARY) build/gpupool
 # The go command knows best what is stale, so its targets always ask it.
 $(LIBRARY): FORCE
 	GOTOOLCHAIN=$(LIBRARY_TOOLCHAIN) $(GO) build -buildmode=c-shared -o $@ \
-		-ldflags=-extldflags=-Wl,--version-script=$(CURDIR)/capi/exports.map ./capi
+		-ldflags='$(NO_SIGNALS) -extldflags=-Wl,--version-script=$(CURDIR)/capi/exports.map' ./capi
 
 build/gpupool: FORCE
 	CGO_ENABLED=0 $(GO) build -o $@ ./cmd/gpupool

@@ -8,8 +8,8 @@
 //   2. A thread that may be on a goroutine stack has every asynchronous signal blocked: Go's own
 //      threads always, and the host's for the length of a call (CALL_GO).
 //
-// There, each call costs two system calls, a nil dereference in Go kills the process, and goroutines
-// are preempted only at function calls. The library must not use os/signal, os/exec or the profiler.
+// There, each call costs two system calls, and a nil dereference in Go kills the process. The library
+// must not use os/signal, os/exec or the profiler.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>

@@ -37,7 +37,8 @@ func TestLibrary(t *testing.T) {
 	t.Setenv("GOTOOLCHAIN", "go1.27.3")
 	script, err := filepath.Abs("exports.map")
 	require.NoError(t, err)
-	run(t, "go", "build", "-buildmode=c-shared", "-ldflags=-extldflags=-Wl,--version-script="+script, "-o", library)
+	run(t, "go", "build", "-buildmode=c-shared",
+		"-ldflags=-X=runtime.godebugDefault=asyncpreemptoff=1 -extldflags=-Wl,--version-script="+script, "-o", library)
 
 	t.Run("symbols", func(t *testing.T) { require.ElementsMatch(t, declared(t), exported(t, library)) })
 	sources, err := filepath.Glob("testdata/*.c")

@@ -135,9 +135,21 @@ func (p *pinnedRanges) remove(start uint64) (pinnedRange, bool) {
 	return r, true
 }
 
-func (p *pinnedRanges) holds(addr uint64) bool {
+// find returns the allocation that has an address.
+func (p *pinnedRanges) find(addr uint64) (_ pinnedRange, found bool) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	i, ok := p.search(addr)
-	return ok || i > 0 && addr < p.sorted[i-1].end
+	i, startsThere := p.search(addr)
+	if !startsThere {
+		i--
+	}
+	if i < 0 || addr >= p.sorted[i].end {
+		return pinnedRange{}, false
+	}
+	return p.sorted[i], true
+}
+
+func (p *pinnedRanges) holds(addr uint64) bool {
+	_, found := p.find(addr)
+	return found
 }

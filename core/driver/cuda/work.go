@@ -9,8 +9,10 @@ import (
 )
 
 func (d *device) Copy(dst, src, bytes uint64, s driver.Stream) error {
+	to, toPinned := pinned.find(dst)
+	from, fromPinned := pinned.find(src)
 	// Outside a capture, CUDA would block the caller until it had copied from host to host.
-	if pinned.holds(dst) && pinned.holds(src) {
+	if toPinned && fromPinned {
 		capture, err := d.Capture(s)
 		if err != nil {
 			return err
@@ -26,12 +28,18 @@ func (d *device) Copy(dst, src, bytes uint64, s driver.Stream) error {
 			return err
 		}
 	}
-	// With no context current, or ours, the stream says all. Only another one is known to be refused.
+	// With no context current, or ours, the stream says all for the simplest copies. CUDA refuses some others
+	// without ours, and compute-sanitizer would report that as the program's error.
+	simple := to.mapping == nil && from.mapping == nil && d.onOnePage(dst, bytes) && d.onOnePage(src, bytes)
 	args := [...]uintptr{uintptr(dst), uintptr(src), uintptr(bytes), uintptr(s)}
-	if needsOf(s) == nothing && cuMemcpyAsync.call(args[:]...) == success {
+	if simple && needsOf(s) == nothing && cuMemcpyAsync.call(args[:]...) == success {
 		return nil
 	}
 	return d.call(cuMemcpyAsync, args[:]...)
+}
+
+func (d *device) onOnePage(addr, bytes uint64) bool {
+	return addr%d.info.Granularity+bytes <= d.info.Granularity
 }
 
 func (d *device) CopyFromHost(dst uint64, src []byte, s driver.Stream) error {
