@@ -835,7 +835,7 @@ PUBLIC gpupool_status gpupool_framework_alloc(
   CALL_GO(status = go_framework_alloc(
     (uintptr_t)framework,
     bytes,
-    gp_vouch_foreign(stream),
+    gp_vouch_foreign(stream, lasting),
     lasting,
     out));
   return status;

@@ -49,15 +49,17 @@ static inline uint64_t gp_vouch(uint64_t handle) {
   return outside ? handle | GP_VOUCHED : handle;
 }
 
-// The same for a CUstream, whose id it leaves in the table.
-static inline uintptr_t gp_vouch_foreign(uintptr_t stream) {
+// The same for a CUstream, whose id it leaves in the table. A lasting one needs no telling apart.
+static inline uintptr_t gp_vouch_foreign(uintptr_t stream, bool lasting) {
   const uintptr_t legacy = 1;
   struct watch_table *table = atomic_load_explicit(&gp_watches, memory_order_acquire);
   if (stream <= legacy || !table || !table->ask_capture) return stream;
 
   int status;
   uint64_t id;
-  if (table->ask_capture(stream, &status) || status || table->ask_id(stream, &id)) return stream;
+  if (table->ask_capture(stream, &status) || status) return stream;
+  if (lasting) return stream | GP_VOUCHED;
+  if (table->ask_id(stream, &id)) return stream;
   _Atomic uint64_t *found = &table->ids[stream * 0x9e3779b97f4a7c15 >> (64 - GP_ID_BITS)];
   if (*found != id) *found = id;
   return stream | GP_VOUCHED;

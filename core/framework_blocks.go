@@ -29,7 +29,7 @@ type frameworkBlock struct {
 // or runs out.
 //
 //gpupool:optional stream lasting
-//gpupool:foreign stream
+//gpupool:foreign stream lasting
 func (f Framework) Alloc(bytes int, stream uintptr, lasting bool) (Ptr, error) {
 	drainDiscards()
 	state, err := frameworks.get(f)

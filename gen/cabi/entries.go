@@ -47,7 +47,11 @@ func entry(w *emit.Writer, f *model.Func) {
 func argument(p model.CParam) string {
 	switch {
 	case p.Value.Vouched && p.Value.Type.Kind == model.Uintptr:
-		return "gp_vouch_foreign(" + p.Name + ")"
+		lasting := "false"
+		if p.Value.Lasting != nil {
+			lasting = p.Value.Lasting.C
+		}
+		return "gp_vouch_foreign(" + p.Name + ", " + lasting + ")"
 	case p.Value.Vouched:
 		return "gp_vouch(" + wireOf(p).cast + p.Name + ")"
 	}

@@ -111,6 +111,7 @@ func (l *loader) applyDirectives(f *Func, decl *ast.FuncDecl, directives directi
 	if decl.Recv != nil && len(decl.Recv.List[0].Names) == 1 {
 		byName[decl.Recv.List[0].Names[0].Name] = f.Receiver
 	}
+	var foreign *Value
 	for _, directive := range valueDirectives {
 		for _, name := range directives[directive] {
 			switch v := byName[name]; {
@@ -121,7 +122,9 @@ func (l *loader) applyDirectives(f *Func, decl *ast.FuncDecl, directives directi
 			case directive == "out" && v.Type.Kind == Slice:
 				v.Out = true
 			case directive == "foreign" && v.Type.Kind == Uintptr:
-				v.Vouched = true
+				v.Vouched, foreign = true, v
+			case directive == "foreign" && v.Type.Kind == Bool && foreign != nil:
+				foreign.Lasting = v
 			case directive == "consumes" && v.Type.Kind == HandleKind:
 				v.Consumed = true
 			case directive == "parent" && (v.Type.Kind == HandleKind || v.Type.Kind == Slice):

@@ -182,6 +182,7 @@ type Value struct {
 	Parent   bool   // wrappers of the handles that the call returns keep this alive
 	Out      bool   // the call writes this slice
 	Vouched  bool   // the C entry point asks the driver whether this handle's stream is being captured
+	Lasting  *Value // for a vouched CUstream: the flag, if any, that makes it needless to ask for its id
 	SameLen  *Value // for an Out slice other than bytes: the input slice that gives its length, if any
 }
 
