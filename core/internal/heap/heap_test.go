@@ -251,6 +251,32 @@ func TestWorkloadThatRepeatsStopsMovingPages(t *testing.T) {
 	r.LessOrEqual(r.peakReserved(), r.peak+r.peak/4)
 }
 
+func TestFrameworkStreamsThatTakeTurnsComeToMoveFewPages(t *testing.T) {
+	const streams, requests = 4, 100
+	r := newRig(t, setting{lag: 1, framework: true})
+	movesIn := func(rounds int) uint64 {
+		before := r.heap.held.Moves
+		for range rounds {
+			random := rand.New(rand.NewPCG(1, 1))
+			for request := range requests {
+				unit, stream := mib+random.Uint64N(40*mib), request%streams
+				slots := make([]Block, 8)
+				for range 100 {
+					i := random.IntN(len(slots))
+					r.free(slots[i])
+					slots[i] = r.alloc(unit<<random.IntN(3), stream)
+				}
+				r.free(slots...)
+			}
+		}
+		return r.heap.held.Moves - before
+	}
+	first := movesIn(1)
+	movesIn(30)
+	r.Less(movesIn(1), first/5)
+	r.LessOrEqual(r.peakReserved(), streams*r.peak)
+}
+
 func TestPagesGrowWhereEachStepIsTrimmed(t *testing.T) {
 	for size, mostCalls := range map[uint64]int{4 * gib: 4 * 4, 512 * mib: 4, 64 * mib: 4} {
 		r := newRig(t, setting{})

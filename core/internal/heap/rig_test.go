@@ -17,6 +17,7 @@ import (
 // A rig is a heap on a paper device, with a plain list of what is live.
 type rig struct {
 	*require.Assertions
+	setting
 	device *paperDevice
 	lines  *fence.Registry
 	heap   *Heap
@@ -31,12 +32,13 @@ type setting struct {
 	capacity, limit uint64 // 140 GiB, and none
 	lag             int
 	whole           bool
+	framework       bool // frees wait for all work in the context
 }
 
 func newRig(t *testing.T, s setting) *rig {
 	d := newPaperDevice(cmp.Or(s.capacity, 140*gib))
 	d.lag = s.lag
-	r := &rig{Assertions: require.New(t), device: d, lines: fence.NewRegistry(d), caches: map[int]*Cache{}, live: map[Block]uint64{}}
+	r := &rig{Assertions: require.New(t), setting: s, device: d, lines: fence.NewRegistry(d), caches: map[int]*Cache{}, live: map[Block]uint64{}}
 	if s.whole {
 		r.heap = NewWhole(d.regions(), cmp.Or(s.limit, NoLimit))
 	} else {
@@ -54,8 +56,11 @@ func newRig(t *testing.T, s setting) *rig {
 
 func (r *rig) cache(stream int) *Cache {
 	if r.caches[stream] == nil {
-		line := r.lines.New(driver.Stream(10 + stream))
-		line.SetLasting()
+		line := r.lines.Context()
+		if !r.framework {
+			line = r.lines.New(driver.Stream(10 + stream))
+			line.SetLasting()
+		}
 		r.caches[stream] = r.group.NewCache(line, ForTinyBlocks)
 	}
 	return r.caches[stream]
