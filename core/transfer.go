@@ -3,7 +3,7 @@ package core
 import "cmp"
 
 // Upload writes data to the buffer from the element at offset on, in the stream's order. data is
-// the caller's again when the call returns, which is at once unless staging is at its limit.
+// the caller's again when the call returns, which is at once unless staging or pinned memory is at its limit.
 //
 //gpupool:optional offset
 func (b Buffer) Upload(data []byte, stream Stream, offset int) error {

@@ -952,7 +952,8 @@ gpupool_status gpupool_buffer_shares_allocation(
   bool *out);
 
 /* Writes data to the buffer from the element at offset on, in the stream's order. data is the
- * caller's again when the call returns, which is at once unless staging is at its limit.
+ * caller's again when the call returns, which is at once unless staging or pinned memory is at
+ * its limit.
  *
  * Does not block.
  */

@@ -956,8 +956,8 @@ class BufferBase(Owner):
 
     def upload(self, data: cv.Bytes, stream: gpupool.Stream, offset: int | None = None) -> None:
         """Writes data to the buffer from the element at offset on, in the stream's order. data
-        is the caller's again when the call returns, which is at once unless staging is at its
-        limit.
+        is the caller's again when the call returns, which is at once unless staging or pinned
+        memory is at its limit.
 
         In Python, data is any C-contiguous object with the buffer protocol, holding bytes or
         elements of this dtype. It must fill the buffer, unless offset is given.

@@ -32,7 +32,7 @@ type whole struct {
 	heap *Heap
 	// growing keeps threads that run short together from each adding a region. It comes before the heap's lock.
 	growing sync.Mutex
-	// releasing, likewise before it, keeps release from returning while another call has a region on its way back.
+	// releasing, likewise before it, keeps release from returning while another release has a region on its way back.
 	releasing sync.Mutex
 	largest   uint64    // of the regions so far
 	released  [8]uint64 // the sizes of the regions last given back
@@ -124,13 +124,15 @@ func (b *whole) grow(q request, _ fence.Round) (*ranges.Range, error) {
 			continue
 		}
 		r, err := b.add(q, bytes)
-		if err == nil && !g.mayTake(q.size) { // other threads have taken the room meanwhile
-			break
-		} else if err == nil {
+		switch {
+		case errors.Is(err, driver.ErrOutOfMemory):
+		case err != nil:
+			return nil, err
+		case !g.mayTake(q.size): // other threads have taken the room meanwhile
+			return nil, ErrFull
+		default:
 			b.spend(q, bytes)
 			return g.take(&q, r), nil
-		} else if !errors.Is(err, driver.ErrOutOfMemory) {
-			return nil, err
 		}
 	}
 	return nil, ErrFull

@@ -344,7 +344,8 @@ public unsafe partial class GpuBuffer : GpuObject
 
     /// <summary>
     /// Writes data to the buffer from the element at offset on, in the stream's order. data is the
-    /// caller's again when the call returns, which is at once unless staging is at its limit.
+    /// caller's again when the call returns, which is at once unless staging or pinned memory is at
+    /// its limit.
     /// </summary>
     public void Upload(ReadOnlySpan<byte> data, GpuStream stream, long offset = default) =>
         UploadElements(data, stream, offset);

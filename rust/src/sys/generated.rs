@@ -863,7 +863,8 @@ pub struct Library {
     ) -> gpupool_status,
 
     /// Writes data to the buffer from the element at offset on, in the stream's order. data is the
-    /// caller's again when the call returns, which is at once unless staging is at its limit.
+    /// caller's again when the call returns, which is at once unless staging or pinned memory is at
+    /// its limit.
     pub gpupool_buffer_upload: unsafe extern "C" fn(
         buffer: gpupool_buffer,
         data: *const c_void,

@@ -952,7 +952,8 @@ impl Buffer {
     }
 
     /// Writes data to the buffer from the element at offset on, in the stream's order. data is the
-    /// caller's again when the call returns, which is at once unless staging is at its limit.
+    /// caller's again when the call returns, which is at once unless staging or pinned memory is at
+    /// its limit.
     #[inline]
     pub fn upload(&self, data: &[u8], stream: &Stream, offset: usize) -> Result<()> {
         let library = sys::library()?;
