@@ -41,6 +41,19 @@ var scripts = []struct {
 		w.free(w.paintedBlock(s, 8*mebibyte), s)
 		w.free(w.unusedBlock(s, 8*mebibyte), second)
 	}},
+	{"a pinned region is far too large, and the device is busy", 0, func(w *workload, first, _ *stream) {
+		allocAndClose := func(bytes int) {
+			b, err := first.device.pool.Alloc(bytes, 1, 0, core.BufferOptions{Memory: core.MemoryPinned})
+			w.must(err)
+			w.must(b.Close())
+		}
+		allocAndClose(100 * mebibyte)
+		w.paintedBlock(first, 8*mebibyte)
+		allocAndClose(50 * mebibyte)
+		if w.sim.Calls(sim.BusyFree) > 0 {
+			w.failf("an allocation waited for the device, to give a region back")
+		}
+	}},
 	{"a slab waits on two streams", 0, func(w *workload, first, second *stream) {
 		crumb, handed := w.unusedBlock(first, 256), w.unusedBlock(first, 256)
 		w.free(handed, second)
